@@ -1,0 +1,47 @@
+project(
+  'ringway',
+  'c',
+  'cpp',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0',
+  default_options: [
+    'c_std=gnu17',
+    'cpp_std=c++17',
+    'warning_level=2',
+    'buildtype=release',
+    'b_lto=true',
+    'b_pie=true',
+  ],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DRINGWAY_VERSION="@0@"'.format(meson.project_version()),
+  language: ['c', 'cpp'],
+)
+add_project_arguments(
+  '-Wshadow',
+  '-Wconversion',
+  '-Wformat=2',
+  '-Wvla',
+  '-Wundef',
+  '-Wwrite-strings',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  '-Wno-unused-parameter', # Callbacks have fixed signatures.
+  language: 'c',
+)
+
+if get_option('b_sanitize').contains('address')
+  add_project_arguments('-DSANITIZING_ADDRESSES', language: 'c')
+endif
+
+includes = include_directories('include', 'src')
+
+subdir('src')
+if get_option('tests').allowed()
+  subdir('tests')
+endif
+subdir('bench')

@@ -1,0 +1,36 @@
+/* The clock and the deadlines of the calling thread, on a timing wheel.
+ *
+ * Postponing a deadline is one store: it stays in its slot, and is moved when the wheel gets there. */
+#pragma once
+
+#include <stdint.h>
+
+#include "base/list.h"
+
+/* Set `on_expiry` and zero the rest. */
+struct deadline {
+    struct list link;
+    uint64_t due_ms;
+    void (*on_expiry)(struct deadline *deadline);
+};
+
+/* Monotonic time as of the last clock_update(), which the loop calls when it wakes. */
+uint64_t clock_now_us(void);
+uint64_t clock_now_ms(void);
+void clock_update(void);
+
+/* `on_expiry` runs once, no sooner than `delay_ms` from now and within about 8 ms of that. */
+void deadline_set(struct deadline *deadline, uint64_t delay_ms);
+
+static inline void deadline_cancel(struct deadline *deadline) {
+    list_remove(&deadline->link);
+}
+
+static inline bool deadline_is_set(const struct deadline *deadline) {
+    return list_is_linked(&deadline->link);
+}
+
+/* For the loop. */
+void deadlines_init(void);
+void deadlines_run(void);
+uint64_t deadlines_next_ms(void); /* When deadlines_run() next has work, or UINT64_MAX. */

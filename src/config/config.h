@@ -1,0 +1,204 @@
+/* A config file as one immutable value. Texts are never empty: an option that is not set is NULL.
+ * Paths are absolute, and files that they name have not been read. */
+#pragma once
+
+#include <ringway/load.h>
+#include <ringway/placement.h>
+
+#include "base/address.h"
+
+#define CONFIG_LIST(type)                                                                                    \
+    struct {                                                                                                 \
+        type *items;                                                                                         \
+        size_t count;                                                                                        \
+    }
+
+/* Where in the file something was written, for faults that are found later. */
+struct config_place {
+    uint32_t line, column;
+};
+
+struct certificate_config {
+    const char *cert, *key;
+    struct config_place place;
+};
+
+struct listener_config {
+    struct address address; /* Never a hostname: "localhost" is read as 127.0.0.1. */
+    bool proxy_protocol;
+    CONFIG_LIST(struct certificate_config) certificates; /* Any makes it a TLS listener. */
+    struct config_place place;
+};
+
+/* TLS to a backend or a registry. */
+struct tls_config {
+    bool enabled, verify;
+    const char *ca, *server_name, *cert, *key;
+    struct config_place place;
+};
+
+struct timeouts_config {
+    uint64_t request_head_ms, connect_ms, client_idle_ms, response_ms, backend_idle_ms, tunnel_ms,
+        shutdown_ms;
+};
+
+enum key_kind {
+    KEY_HEADER,
+    KEY_COOKIE,
+    KEY_QUERY,
+    KEY_PATH,
+    KEY_URI,
+    KEY_SEGMENT,
+    KEY_HOST,
+    KEY_CLIENT_IP,
+    KEY_STICKY,
+    KEY_JSON,
+    KEY_TEXT,
+};
+
+struct key_part {
+    enum key_kind kind;
+    struct slice name; /* Of the header (lower case), cookie or parameter; the JSON pointer; the text. */
+    uint32_t number;   /* The N of path:N, segment:N and json:/POINTER:N, or 0. */
+};
+
+/* One entry of `key`: its parts, joined. */
+struct key_source {
+    CONFIG_LIST(struct key_part) parts;
+};
+
+enum {
+    MEMBER_NAME_SIZE = ADDRESS_TEXT_SIZE
+};
+
+/* A backend as the config or a registry describes it. A plain value, which may be copied. */
+struct member_config {
+    char name[MEMBER_NAME_SIZE];
+    struct address address;
+    double weight;
+    uint32_t id; /* For algorithm = "haproxy", else 0. */
+    bool drain;
+};
+
+struct status_range {
+    uint32_t first, last;
+};
+
+struct health_config {
+    bool enabled;
+    const char *path; /* NULL for a TCP probe. */
+    const char *host; /* The probe's Host; NULL for the backend's address. */
+    CONFIG_LIST(struct status_range) expect;
+    uint64_t interval_ms, timeout_ms;
+    uint32_t fall, rise;
+};
+
+enum discovery_type {
+    DISCOVERY_NONE,
+    DISCOVERY_SRV,
+    DISCOVERY_FILE,
+    DISCOVERY_CONSUL,
+    DISCOVERY_ETCD,
+    DISCOVERY_ZOOKEEPER,
+    DISCOVERY_KUBERNETES,
+};
+
+struct discovery_config {
+    enum discovery_type type;
+    CONFIG_LIST(const char *) addresses; /* URLs with no trailing "/"; host:port for ZooKeeper. */
+    const char *name, *path, *service, *tag, *datacenter, *prefix, *user, *namespace, *port;
+    const char *token_file, *password_file;
+    uint64_t interval_ms;
+    bool weights;
+    struct tls_config tls;
+    struct config_place place;
+};
+
+struct field_config {
+    struct slice name, value;
+};
+
+/* Changes to the fields of a head. A field that is set replaces all of its name. */
+struct edits_config {
+    CONFIG_LIST(struct field_config) set;
+    CONFIG_LIST(struct slice) remove;
+};
+
+enum protocol {
+    PROTOCOL_HTTP1,
+    PROTOCOL_HTTP2,
+};
+
+struct pool_config {
+    const char *name;
+    CONFIG_LIST(struct key_source) keys;
+    bool show_keys;
+    struct ringway_options placement;
+    struct ringway_bound bound;
+    uint32_t max_inflight; /* UINT32_MAX if not set. */
+    bool failover;
+    uint32_t retries;
+    uint64_t ramp_ms;
+    enum protocol protocol;
+    struct tls_config tls;
+    const char *backend_header;
+    struct edits_config request_headers, response_headers;
+    struct timeouts_config timeouts; /* The global ones, with this pool's overrides. */
+    CONFIG_LIST(struct member_config) backends;
+    struct health_config health;
+    struct discovery_config discovery;
+};
+
+struct route_config {
+    struct slice host;        /* Lower case; "*.example.com" for a wildcard; empty for any. */
+    struct slice path_prefix; /* Starts with "/"; empty for any. */
+    size_t pool;
+};
+
+enum io_choice {
+    IO_AUTO,
+    IO_URING,
+    IO_LIBUV,
+};
+
+struct admin_config {
+    bool enabled;
+    struct address listen;
+    const char *token_file;
+    struct config_place listen_place, token_place;
+};
+
+struct config {
+    const char *path; /* As it was given. */
+    CONFIG_LIST(struct listener_config) listeners;
+    uint32_t workers; /* 0 for one per CPU. */
+    enum io_choice io;
+    uint32_t max_connections; /* 0 for what the descriptor limit allows. */
+    CONFIG_LIST(struct cidr) trusted_proxies;
+    CONFIG_LIST(struct address) resolvers;
+    const char *access_log; /* NULL, "stdout" or a path. */
+    struct config_place access_log_place;
+    bool request_id; /* Add X-Request-Id where it is missing. */
+    struct admin_config admin;
+    struct timeouts_config timeouts;
+    CONFIG_LIST(struct route_config) routes; /* With one pool and none written, one that matches all. */
+    CONFIG_LIST(struct pool_config) pools;
+};
+
+/* Returns NULL if the file has faults, and adds each to `faults`. Any thread may call it. */
+struct faults;
+struct config *config_load(const char *path, struct faults *faults);
+void config_free(struct config *config);
+
+/* What places keys in a pool with these members, in any order, as 64 bits. */
+uint64_t config_fingerprint(const struct pool_config *pool, const struct ringway_member *members,
+                            size_t count);
+/* Whether the pool's keys may be shown as text. */
+bool config_shows_keys(const struct pool_config *pool);
+const char *config_algorithm_name(enum ringway_algorithm algorithm);
+const char *config_discovery_name(enum discovery_type type);
+
+/* Reads a discovery file, which has a `backends` list alone. Returns false if it cannot be read as a whole.
+ * A bad entry is skipped. Both kinds of fault are added to `faults`. Release `*members` with free(). */
+bool config_load_members(const char *path, struct member_config **members, size_t *count,
+                         struct faults *faults);

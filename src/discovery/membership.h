@@ -1,0 +1,39 @@
+/* Who belongs to a pool now: its static backends and those of its discovery source, with hostnames resolved.
+ *
+ * Everything here runs on the thread of the given loop, and `on_change` is only ever called from the loop. */
+#pragma once
+
+#include <uv.h>
+
+#include "pool/member.h"
+
+struct membership;
+
+struct discovery_status {
+    enum discovery_type type; /* DISCOVERY_NONE if the pool has no source. */
+    const char *state;        /* "starting", "ok" or "failing". */
+    const char *last_error;   /* NULL if there was none. Holds no secret. */
+    bool has_data;
+    uint64_t age_ms; /* Since the source's list was last known to be current. */
+    size_t members, skipped;
+    uint64_t updates, errors;
+};
+
+/* `on_change` follows any change of the list or of membership_is_settled(). Bursts are coalesced. */
+struct membership *membership_new(uv_loop_t *loop, void (*on_change)(void *context), void *context);
+/* Follows `pool`, one of the pools of `config`; both stay valid until the next such call returns or until
+ * membership_close(). A source or hostname that is unchanged keeps its connection and its last answer. */
+void membership_configure(struct membership *membership, const struct config *config,
+                          const struct pool_config *pool);
+/* Frees it, perhaps later in the loop. No callback follows. */
+void membership_close(struct membership *membership);
+
+/* Names are distinct, and the list is within the placement's limits. Valid until the loop next runs. */
+const struct member *membership_list(struct membership *membership, size_t *count);
+/* Whether every hostname and the source have answered or failed at least once. */
+bool membership_is_settled(const struct membership *membership);
+/* Whether the source, if there is one, has ever given a list. */
+bool membership_is_known(const struct membership *membership);
+/* Looks hostnames up again soon, because a connect failed. Cheap to call often. */
+void membership_refresh(struct membership *membership);
+struct discovery_status membership_status(const struct membership *membership);

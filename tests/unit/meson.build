@@ -1,0 +1,3 @@
+foreach area : ['base', 'placement', 'config', 'core']
+  subdir(area)
+endforeach
