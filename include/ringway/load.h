@@ -7,6 +7,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 struct ringway_bound {
     double factor;  /* Above 1, or 0 for no bound. */
@@ -14,10 +15,12 @@ struct ringway_bound {
 };
 
 /* A backend takes a request while it has fewer than this in flight. `inflight` is the whole pool's count,
- * and `serving_weight` that of its backends in service. UINT32_MAX if there is no bound. */
+ * and `serving_weight` that of its backends in service. UINT32_MAX if there is no bound or none is in
+ * service. */
 uint32_t ringway_capacity(const struct ringway_bound *bound, uint64_t inflight, double weight,
                           double serving_weight);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

@@ -11,9 +11,12 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 #define RINGWAY_DEFAULT_VNODES 2048
 #define RINGWAY_MAX_MEMBERS 65535
+#define RINGWAY_MAX_NAME_LENGTH 511
+#define RINGWAY_MAX_WEIGHT 1e9
 #define RINGWAY_MAX_POINTS (UINT64_C(1) << 25)
 #define RINGWAY_NONE SIZE_MAX
 
@@ -27,7 +30,7 @@ enum ringway_algorithm {
 struct ringway_member {
     const char *name;
     double weight;
-    uint32_t id; /* RINGWAY_HAPROXY only: the server's id, or 0 for its place in the array, from 1. */
+    uint32_t id; /* RINGWAY_HAPROXY only: the server's id, or 0 for what ringway_assign_ids() gives. */
 };
 
 struct ringway_options {
@@ -37,9 +40,22 @@ struct ringway_options {
                                 does. */
 };
 
+struct ringway_error {
+    size_t member; /* The one at fault, or RINGWAY_NONE for the list as a whole. */
+    char message[160];
+};
+
+/* Whether a placement can be built from these. If not, sets errno and describes the first fault. */
+bool ringway_validate(const struct ringway_options *options, const struct ringway_member *members,
+                      size_t count, struct ringway_error *error);
+/* Numbers the members whose id is 0 as HAProxy does: by place, from 1, stepping over ids that are taken.
+ * Ids that are fixed this way survive reordering. Returns false if memory runs out. */
+bool ringway_assign_ids(struct ringway_member *members, size_t count);
+
 struct ringway_placement;
 
-/* Returns NULL with errno set if the members are not valid or past a limit. There may be none. */
+/* Copies what it needs of the members, of which there may be none. Returns NULL with errno set to ENOMEM, or
+ * to EINVAL for what ringway_validate() refuses. */
 struct ringway_placement *ringway_placement_new(const struct ringway_options *options,
                                                 const struct ringway_member *members, size_t count);
 /* Gives the same result as ringway_placement_new(), and sooner if `previous`, which may be NULL, has most
@@ -55,10 +71,10 @@ size_t ringway_owner(const struct ringway_placement *placement, const void *key,
 size_t ringway_order(const struct ringway_placement *placement, const void *key, size_t length,
                      size_t *choices, size_t limit);
 
-/* May be asked about members in any order, and so should have no side effects. */
+/* Is asked about a member at most once, but in any order, and so should have no side effects. */
 typedef bool ringway_filter(size_t member, void *context);
 
-/* The first of the key's choices that `accept` passes, or RINGWAY_NONE. */
+/* The first of the key's choices that `accept` passes, or RINGWAY_NONE. No lookup allocates. */
 size_t ringway_find(const struct ringway_placement *placement, const void *key, size_t length,
                     ringway_filter *accept, void *context);
 
@@ -71,6 +87,7 @@ uint64_t ringway_points(const struct ringway_options *options, double weight);
 /* When in a ramp a key moves: the low 16 bits of its XXH3-64. */
 uint16_t ringway_ramp_position(const void *key, size_t length);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

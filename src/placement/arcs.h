@@ -1,0 +1,19 @@
+/* Cuts a placement's circle into the stretches that each member serves. Not for rendezvous. */
+#pragma once
+
+#include <ringway/placement.h>
+
+struct arcs {
+    double end;    /* Of the current arc, as a part of the circle. It starts where the last one ended. */
+    size_t member; /* Who serves it. */
+
+    const struct ringway_placement *placement;
+    const bool *serving;
+    size_t at;   /* The point of the next arc. */
+    int64_t lap; /* Added to that point's position, to unroll the circle. */
+};
+
+/* Stands before the first arc. `serving` is as for ringway_shares(). Returns false if no member serves. */
+bool ringway_arcs_start(struct arcs *arcs, const struct ringway_placement *placement, const bool *serving);
+/* Moves to the next arc, which may be empty. The last one ends at exactly 1. */
+void ringway_arcs_next(struct arcs *arcs);

@@ -1,0 +1,186 @@
+/* Builds the sorted points and their index.
+ *
+ * Points that must be computed are written to the tail of the array and sorted there. Those that the previous
+ * placement already has are then merged in from the front. So a build needs little more than the result. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "placement/internal.h"
+
+enum {
+    PART_BITS = 8,
+    PART_COUNT = 1 << PART_BITS,
+    POINTS_PER_INDEX_SLOT = 16, /* Up to twice this. Few enough to guess among, and the index stays small. */
+    HUGE_PAGE_SIZE = 2 << 20,
+};
+
+/* The base-2 logarithm, rounded down, and at least 1. */
+static unsigned bits_for(size_t count) {
+    return 63 - (unsigned)__builtin_clzll(count | 2);
+}
+
+static size_t part_of(uint64_t point) {
+    return point >> (64 - PART_BITS);
+}
+
+/* Groups points by their top bits, in place. Returns the size of the largest part. */
+static size_t split_into_parts(uint64_t *points, size_t count, size_t ends[PART_COUNT]) {
+    size_t next[PART_COUNT], largest = 0;
+    memset(ends, 0, PART_COUNT * sizeof *ends);
+    for (size_t i = 0; i < count; i++)
+        ends[part_of(points[i])]++;
+    for (size_t part = 0, total = 0; part < PART_COUNT; part++) {
+        largest = ends[part] > largest ? ends[part] : largest;
+        next[part] = total;
+        ends[part] = total += ends[part];
+    }
+
+    /* Each swap puts one point in its part. Moving on, and not following the point that came back, keeps
+     * the swaps independent, so that their cache misses overlap. */
+    for (size_t placed = 0; placed < count;)
+        for (size_t part = 0; part < PART_COUNT; part++)
+            for (size_t i = next[part]; i < ends[part]; i++, placed++) {
+                uint64_t point = points[i];
+                size_t home = next[part_of(point)]++;
+                points[i] = points[home];
+                points[home] = point;
+            }
+    return largest;
+}
+
+/* Positions are spread evenly, so a counting sort on their next bits leaves little for insertion to do. */
+static void sort_part(uint64_t *points, size_t count, uint64_t *spare, uint32_t *starts) {
+    unsigned bits = bits_for(count) + 1, shift = 64 - bits;
+    size_t bins = (size_t)1 << bits;
+    memset(starts, 0, (bins + 1) * sizeof *starts);
+    for (size_t i = 0; i < count; i++)
+        starts[(points[i] << PART_BITS >> shift) + 1]++;
+    for (size_t bin = 1; bin < bins; bin++)
+        starts[bin] += starts[bin - 1];
+    for (size_t i = 0; i < count; i++)
+        spare[starts[points[i] << PART_BITS >> shift]++] = points[i];
+
+    for (size_t i = 0; i < count; i++) {
+        size_t at = i;
+        for (; at > 0 && points[at - 1] > spare[i]; at--)
+            points[at] = points[at - 1];
+        points[at] = spare[i];
+    }
+}
+
+static bool sort_points(uint64_t *points, size_t count) {
+    size_t ends[PART_COUNT];
+    size_t room = split_into_parts(points, count, ends) + 2;
+    uint64_t *spare = calloc(room, sizeof *spare);
+    uint32_t *starts = calloc(2 * room + 1, sizeof *starts);
+    bool allocated = spare && starts;
+    for (size_t part = 0, start = 0; allocated && part < PART_COUNT; start = ends[part++])
+        sort_part(points + start, ends[part] - start, spare, starts);
+    free(spare);
+    free(starts);
+    return allocated;
+}
+
+/* Writes the points of the members that `previous` lacks so that they stop at `end`, and returns their start.
+ * Gives each of the previous ranks its new one, or NO_RANK if its points are not wanted. */
+static uint64_t *compute_new_points(const struct ringway_placement *placement,
+                                    const struct ringway_placement *previous, uint16_t *new_ranks,
+                                    uint64_t *end) {
+    size_t old_rank = 0;
+    for (size_t rank = 0; rank < previous->count; rank++)
+        new_ranks[rank] = NO_RANK;
+
+    for (size_t rank = 0; rank < placement->count; rank++) {
+        const struct entry *entry = &placement->entries[rank], *old = previous->entries;
+        int order = 1;
+        while (old_rank < previous->count && (order = strcmp(old[old_rank].name, entry->name)) < 0)
+            old_rank++;
+        if (order == 0 && old[old_rank].point_count == entry->point_count && old[old_rank].id == entry->id) {
+            new_ranks[old_rank] = (uint16_t)rank;
+            continue;
+        }
+        end -= entry->point_count;
+        ringway_scheme_points(placement->options.algorithm, entry, end);
+        for (size_t i = 0; i < entry->point_count; i++)
+            end[i] |= rank;
+    }
+    return end;
+}
+
+/* Ranks follow names in both placements, so renumbered points stay sorted. `out` catches up with `added`
+ * when the last old point is written, which leaves the remaining new ones where they belong. */
+static void merge_old_points(uint64_t *out, const uint64_t *added, const struct circle *old,
+                             const uint16_t *new_ranks) {
+    for (const uint64_t *at = old->points, *end = at + old->count; at < end; at++) {
+        uint64_t rank = new_ranks[rank_of(*at)];
+        if (rank == NO_RANK)
+            continue;
+        uint64_t point = (*at & ~(uint64_t)RANK_MASK) | rank;
+        while (*added < point)
+            *out++ = *added++;
+        *out++ = point;
+    }
+}
+
+static bool build_index(struct circle *circle) {
+    circle->index_bits = bits_for(circle->count / POINTS_PER_INDEX_SLOT);
+    size_t slots = (size_t)1 << circle->index_bits;
+    unsigned shift = 64 - circle->index_bits;
+    uint32_t *index = circle->index = calloc(slots + 1, sizeof *index);
+    if (!index)
+        return false;
+    for (size_t i = 0; i < circle->count; i++)
+        index[(circle->points[i] >> shift) + 1] = (uint32_t)i + 1;
+    for (size_t slot = 1; slot <= slots; slot++)
+        if (index[slot] == 0)
+            index[slot] = index[slot - 1];
+    return true;
+}
+
+static size_t mapping_size(const struct circle *circle) {
+    return (circle->count + 1) * sizeof *circle->points;
+}
+
+/* A mapping of its own returns to the system when the ring is replaced. Huge pages spare a build most of its
+ * page faults, and a lookup its TLB miss. */
+static bool map_points(struct circle *circle) {
+    size_t size = mapping_size(circle);
+    uint64_t *words = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (words == MAP_FAILED)
+        return false;
+    if (size >= HUGE_PAGE_SIZE)
+        madvise(words, size, MADV_HUGEPAGE);
+    circle->points = words;
+    circle->points[circle->count] = UINT64_MAX;
+    return true;
+}
+
+bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *previous) {
+    static const struct ringway_placement nothing;
+    if (!previous || !previous->count || previous->options.algorithm != placement->options.algorithm)
+        previous = &nothing;
+
+    struct circle *circle = &placement->circle;
+    for (size_t rank = 0; rank < placement->count; rank++)
+        circle->count += placement->entries[rank].point_count;
+    if (!map_points(circle))
+        return false;
+    uint16_t *new_ranks = calloc(previous->count + 1, sizeof *new_ranks);
+    if (!new_ranks)
+        return false;
+
+    uint64_t *end = circle->points + circle->count;
+    uint64_t *added = compute_new_points(placement, previous, new_ranks, end);
+    bool sorted = sort_points(added, (size_t)(end - added));
+    if (sorted && previous->count)
+        merge_old_points(circle->points, added, &previous->circle, new_ranks);
+    free(new_ranks);
+    return sorted && build_index(circle);
+}
+
+void ringway_circle_free(struct circle *circle) {
+    if (circle->points)
+        munmap(circle->points, mapping_size(circle));
+    free(circle->index);
+}

@@ -1,0 +1,72 @@
+/* How a placement is laid out, and what the library's files share. None of it is exported.
+ *
+ *   members.c      checks the members, and ranks them by name
+ *   schemes.c      where ring, nginx and haproxy put points and keys
+ *   circle.c       builds and indexes the sorted points of those three
+ *   walk.c         goes round the circle from a key
+ *   rendezvous.c   scores the members, and has no circle
+ *   placement.c    the public functions */
+#pragma once
+
+#include <ringway/placement.h>
+
+/* A point is one word: its position on the circle, above the rank of its member. Sorting the words thus
+ * orders equal positions by name. The 32-bit positions of nginx and HAProxy fill the top of the word. */
+enum {
+    RANK_BITS = 16,
+    RANK_MASK = (1 << RANK_BITS) - 1,
+    NO_RANK = RANK_MASK,
+};
+
+#define CIRCLE_LENGTH (INT64_C(1) << (64 - RANK_BITS))
+
+/* A member, as a placement keeps it. Its rank is its place in the order of names. */
+struct entry {
+    const char *name;
+    double weight;
+    uint32_t name_length, id, point_count;
+    uint32_t member; /* Its index in the caller's array. */
+};
+
+struct circle {
+    uint64_t *points; /* Sorted, with a UINT64_MAX after the last. */
+    size_t count;
+    uint32_t *index; /* For each value of a word's top `index_bits`, how many points lie before it. */
+    unsigned index_bits;
+};
+
+struct ringway_placement {
+    struct ringway_options options;
+    size_t count;
+    struct circle circle; /* Empty under rendezvous. */
+    uint16_t *members;    /* By rank: a copy of each entry's `member`, dense enough to stay in cache. */
+    struct entry *entries;
+    char *names;
+};
+
+static inline size_t rank_of(uint64_t point) {
+    return point & RANK_MASK;
+}
+
+/* Returns the members by rank, with their names borrowed; or NULL, with errno and `error` set. */
+struct entry *ringway_entries_new(const struct ringway_options *options, const struct ringway_member *members,
+                                  size_t count, struct ringway_error *error);
+
+/* Both give words whose rank is 0. */
+void ringway_scheme_points(enum ringway_algorithm algorithm, const struct entry *entry, uint64_t *points);
+uint64_t ringway_scheme_key(const struct ringway_options *options, const void *key, size_t length);
+
+/* Takes from `previous`, which may be NULL, the points that are unchanged. False if memory runs out. */
+bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *previous);
+void ringway_circle_free(struct circle *circle);
+
+/* These do the work of the public functions of the same last name, for at least one member. */
+size_t ringway_walk_owner(const struct ringway_placement *placement, uint64_t key);
+size_t ringway_walk_find(const struct ringway_placement *placement, uint64_t key, ringway_filter *accept,
+                         void *context);
+void ringway_walk_order(const struct ringway_placement *placement, uint64_t key, size_t *choices,
+                        size_t wanted);
+size_t ringway_rendezvous_find(const struct ringway_placement *placement, const void *key, size_t length,
+                               ringway_filter *accept, void *context);
+void ringway_rendezvous_order(const struct ringway_placement *placement, const void *key, size_t length,
+                              size_t *choices, size_t wanted);
