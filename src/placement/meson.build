@@ -28,7 +28,7 @@ libringway = both_libraries(
   version: meson.project_version(),
   install: true,
 )
-libringway_dep = declare_dependency(link_with: libringway, include_directories: includes)
+placement_dep = declare_dependency(link_with: libringway.get_static_lib(), include_directories: includes)
 
 install_subdir(meson.project_source_root() / 'include' / 'ringway', install_dir: get_option('includedir'))
 import('pkgconfig').generate(

@@ -1,0 +1,12 @@
+foreach name : ['vectors', 'properties', 'limits']
+  test(
+    'placement ' + name,
+    executable(
+      name,
+      name + '.c',
+      include_directories: include_directories('..'),
+      dependencies: [check_dep, placement_dep, placement_deps],
+    ),
+    timeout: 300,
+  )
+endforeach
