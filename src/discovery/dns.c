@@ -1,0 +1,349 @@
+#include "discovery/dns.h"
+
+#define CARES_NO_DEPRECATED /* Their replacements are newer than Debian 12's c-ares. */
+#include <ares.h>
+#include <arpa/nameser.h>
+#include <netdb.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+#include "discovery/poller.h"
+
+enum {
+    FIRST_TIMEOUT_MS = 1000, /* c-ares doubles it for the second try. */
+    TRIES = 2,
+};
+
+/* The channels are open only while there are queries, so a change to resolv.conf is picked up. */
+struct dns {
+    struct poller poller;
+    ares_channel hosts_file, network;
+    char *servers;
+    struct list asked, answered;
+};
+
+/* One question. A and AAAA are asked apart, or the failure of one would look like having no address. */
+struct question {
+    struct dns_query *query;
+    int status;
+    struct ip_list ips;
+};
+
+struct dns_query {
+    struct list link;
+    struct dns *dns;
+    char *name;
+    struct question questions[FAMILY_COUNT];
+    unsigned unanswered;
+    bool is_cancelled;
+    void *context;
+
+    struct host_addresses *addresses; /* NULL for a service. */
+    void (*on_host)(void *context, bool changed);
+
+    struct service_record *records;
+    size_t record_count;
+    service_callback *on_service;
+};
+
+static bool is_absence(int status) {
+    return status == ARES_ENOTFOUND || status == ARES_ENODATA;
+}
+
+static const char *describe(int status) {
+    switch (status) {
+    case ARES_ENOTFOUND:
+    case ARES_ENODATA:
+        return "the hostname has no address";
+    case ARES_ETIMEOUT:
+        return "the DNS server did not answer";
+    case ARES_ECONNREFUSED: /* Also stands for SERVFAIL and REFUSED. */
+        return "the DNS server failed or refused the query";
+    default:
+        return ares_strerror(status);
+    }
+}
+
+static void ip_list_clear(struct ip_list *list) {
+    free(list->items);
+    *list = (struct ip_list){0};
+}
+
+static int compare_ips(const void *a, const void *b) {
+    return memcmp(a, b, sizeof(struct ip));
+}
+
+static void ip_list_sort(struct ip_list *list) {
+    if (!list->count)
+        return;
+    qsort(list->items, list->count, sizeof *list->items, compare_ips);
+    size_t kept = 1;
+    for (size_t i = 1; i < list->count; i++)
+        if (compare_ips(&list->items[kept - 1], &list->items[i]) != 0)
+            list->items[kept++] = list->items[i];
+    list->count = kept;
+}
+
+static bool ip_list_equals(const struct ip_list *a, const struct ip_list *b) {
+    return a->count == b->count &&
+           (!a->count || memcmp(a->items, b->items, a->count * sizeof *a->items) == 0);
+}
+
+void host_addresses_clear(struct host_addresses *addresses) {
+    for (size_t family = 0; family < FAMILY_COUNT; family++)
+        ip_list_clear(&addresses->families[family]);
+    addresses->problem = NULL;
+}
+
+static void query_forget_answers(struct dns_query *query) {
+    for (size_t family = 0; family < FAMILY_COUNT; family++) {
+        ip_list_clear(&query->questions[family].ips);
+        query->questions[family] = (struct question){.query = query, .status = ARES_ENODATA};
+    }
+}
+
+static void query_free(struct dns_query *query) {
+    query_forget_answers(query);
+    free(query->records);
+    free(query->name);
+    free(query);
+}
+
+static bool query_has_addresses(const struct dns_query *query) {
+    return query->questions[FAMILY_V4].ips.count || query->questions[FAMILY_V6].ips.count;
+}
+
+static void query_finish(struct dns_query *query) {
+    list_remove(&query->link);
+    list_append(&query->dns->answered, &query->link);
+}
+
+static void question_finish(struct question *question, int status) {
+    question->status = status;
+    if (status != ARES_EDESTRUCTION && --question->query->unanswered == 0)
+        query_finish(question->query);
+}
+
+static void take_addresses(void *context, int status, int timeouts, struct ares_addrinfo *found) {
+    struct dns_query *query = context;
+    if (!found)
+        return;
+    for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
+        union socket_address socket = {0};
+        memcpy(&socket, node->ai_addr, node->ai_addrlen);
+        struct ip_list *list = &query->questions[node->ai_family == AF_INET ? FAMILY_V4 : FAMILY_V6].ips;
+        list->items = memory_resize(list->items, list->count + 1, sizeof *list->items);
+        list->items[list->count++] = ip_from_socket(&socket);
+    }
+    ares_freeaddrinfo(found);
+}
+
+static void on_addresses(void *context, int status, int timeouts, struct ares_addrinfo *found) {
+    struct question *question = context;
+    take_addresses(question->query, status, timeouts, found);
+    question_finish(question, status);
+}
+
+static void on_records(void *context, int status, int timeouts, unsigned char *reply, int length) {
+    struct question *question = context;
+    struct dns_query *query = question->query;
+    struct ares_srv_reply *found = NULL;
+    if (status == ARES_SUCCESS)
+        status = ares_parse_srv_reply(reply, length, &found);
+    for (const struct ares_srv_reply *item = found; item; item = item->next) {
+        query->records = memory_resize(query->records, query->record_count + 1, sizeof *query->records);
+        struct service_record *record = &query->records[query->record_count++];
+        *record =
+            (struct service_record){.port = item->port, .priority = item->priority, .weight = item->weight};
+        for (size_t i = 0; item->host[i] && i < sizeof record->target - 1; i++)
+            record->target[i] = ascii_lower(item->host[i]);
+    }
+    ares_free_data(found);
+    question_finish(question, status);
+}
+
+static void on_socket_state(void *context, ares_socket_t fd, int readable, int writable) {
+    struct dns *dns = context;
+    poller_watch(&dns->poller, fd, readable, writable);
+}
+
+static void close_channels(struct dns *dns) {
+    if (dns->hosts_file)
+        ares_destroy(dns->hosts_file);
+    if (dns->network)
+        ares_destroy(dns->network);
+    dns->hosts_file = dns->network = NULL;
+}
+
+static int open_channels(struct dns *dns) {
+    if (dns->network)
+        return ARES_SUCCESS;
+    char file_only[] = "f";
+    char network_only[] = "b";
+    struct ares_options options = {.lookups = file_only,
+                                   .timeout = FIRST_TIMEOUT_MS,
+                                   .tries = TRIES,
+                                   .sock_state_cb = on_socket_state,
+                                   .sock_state_cb_data = dns};
+    int given = ARES_OPT_LOOKUPS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
+    int status = ares_init_options(&dns->hosts_file, &options, given);
+    options.lookups = network_only;
+    if (status == ARES_SUCCESS)
+        status = ares_init_options(&dns->network, &options, given);
+    if (status == ARES_SUCCESS && *dns->servers)
+        status = ares_set_servers_ports_csv(dns->network, dns->servers);
+    if (status != ARES_SUCCESS)
+        close_channels(dns);
+    return status;
+}
+
+static void ask_for_host(struct dns *dns, struct dns_query *query) {
+    struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC};
+    char *undotted = text_copy(query->name);
+    char *last_dot = strrchr(undotted, '.');
+    if (last_dot && !last_dot[1])
+        *last_dot = '\0';
+    ares_getaddrinfo(dns->hosts_file, undotted, NULL, &hints, take_addresses, query); /* Answers at once. */
+    free(undotted);
+    if (query_has_addresses(query)) {
+        query_finish(query);
+        return;
+    }
+    query->unanswered = FAMILY_COUNT;
+    for (size_t family = 0; family < FAMILY_COUNT; family++) {
+        hints.ai_family = family == FAMILY_V4 ? AF_INET : AF_INET6;
+        ares_getaddrinfo(dns->network, query->name, NULL, &hints, on_addresses, &query->questions[family]);
+    }
+}
+
+static void ask(struct dns *dns, struct dns_query *query) {
+    query_forget_answers(query);
+    list_append(&dns->asked, &query->link);
+    query->unanswered = 1;
+    int status = open_channels(dns);
+    if (status != ARES_SUCCESS)
+        question_finish(&query->questions[0], status);
+    else if (query->addresses)
+        ask_for_host(dns, query);
+    else
+        ares_search(dns->network, query->name, ns_c_in, ns_t_srv, on_records, &query->questions[0]);
+    deadline_set(&dns->poller.timeout, 0);
+}
+
+/* An answer with no address at all changes nothing, and neither does a family whose question failed. */
+static bool update_addresses(struct dns_query *query) {
+    struct host_addresses *addresses = query->addresses;
+    if (!query_has_addresses(query)) {
+        addresses->problem = describe(query->questions[FAMILY_V4].status);
+        return false;
+    }
+    addresses->problem = NULL;
+    bool changed = false;
+    for (size_t family = 0; family < FAMILY_COUNT; family++) {
+        struct question *question = &query->questions[family];
+        ip_list_sort(&question->ips);
+        if ((question->status != ARES_SUCCESS && !is_absence(question->status)) ||
+            ip_list_equals(&question->ips, &addresses->families[family]))
+            continue;
+        ip_list_clear(&addresses->families[family]);
+        addresses->families[family] = question->ips;
+        question->ips = (struct ip_list){0};
+        changed = true;
+    }
+    return changed;
+}
+
+static void deliver(struct dns_query *query) {
+    if (query->addresses) {
+        query->on_host(query->context, update_addresses(query));
+        return;
+    }
+    int status = query->questions[0].status;
+    const char *problem = status == ARES_SUCCESS || is_absence(status) ? NULL : describe(status);
+    query->on_service(query->context, problem, query->records, query->record_count);
+}
+
+static void on_ready(struct poller *poller, int fd, bool readable, bool writable) {
+    struct dns *dns = CONTAINER_OF(poller, struct dns, poller);
+    if (dns->network)
+        ares_process_fd(dns->network, readable ? fd : ARES_SOCKET_BAD, writable ? fd : ARES_SOCKET_BAD);
+
+    /* What the callbacks ask for waits for the next turn, even if it is answered at once. */
+    struct list answered;
+    list_move(&dns->answered, &answered);
+    for (struct list *link; (link = list_pop(&answered));) {
+        struct dns_query *query = CONTAINER_OF(link, struct dns_query, link);
+        if (!query->is_cancelled)
+            deliver(query);
+        query_free(query);
+    }
+
+    struct timeval wait;
+    if (!list_is_empty(&dns->answered))
+        deadline_set(&poller->timeout, 0);
+    else if (list_is_empty(&dns->asked))
+        close_channels(dns);
+    else if (ares_timeout(dns->network, NULL, &wait))
+        deadline_set(&poller->timeout, (uint64_t)(wait.tv_sec * 1000 + wait.tv_usec / 1000));
+}
+
+struct dns *dns_new(uv_loop_t *loop) {
+    ares_library_init(ARES_LIB_INIT_ALL);
+    struct dns *dns = memory_new(1, sizeof *dns);
+    poller_init(&dns->poller, loop, on_ready);
+    dns->servers = text_copy("");
+    list_init(&dns->asked);
+    list_init(&dns->answered);
+    return dns;
+}
+
+void dns_use_servers(struct dns *dns, const struct address *servers, size_t count) {
+    struct buffer list = {0};
+    for (size_t i = 0; i < count; i++)
+        buffer_format(&list, "%s%s", i ? "," : "", servers[i].text);
+    if (!slice_equals(buffer_bytes(&list), slice_of(dns->servers))) {
+        free(dns->servers);
+        dns->servers = text_format("%.*s", SLICE_FORMAT(buffer_bytes(&list)));
+        close_channels(dns);
+        struct list interrupted;
+        list_move(&dns->asked, &interrupted);
+        for (struct list *link; (link = list_pop(&interrupted));)
+            ask(dns, CONTAINER_OF(link, struct dns_query, link));
+    }
+    buffer_clear(&list);
+}
+
+void dns_free(struct dns *dns) {
+    close_channels(dns);
+    poller_close(&dns->poller);
+    for (struct list *link; (link = list_pop(&dns->asked)) || (link = list_pop(&dns->answered));)
+        query_free(CONTAINER_OF(link, struct dns_query, link));
+    free(dns->servers);
+    free(dns);
+    ares_library_cleanup();
+}
+
+static struct dns_query *query_start(struct dns *dns, const char *name, struct dns_query wanted) {
+    struct dns_query *query = memory_new(1, sizeof *query);
+    *query = wanted;
+    query->dns = dns;
+    query->name = text_copy(name);
+    ask(dns, query);
+    return query;
+}
+
+struct dns_query *dns_find_host(struct dns *dns, const char *name, struct host_addresses *addresses,
+                                void (*on_done)(void *context, bool changed), void *context) {
+    return query_start(dns, name,
+                       (struct dns_query){.addresses = addresses, .on_host = on_done, .context = context});
+}
+
+struct dns_query *dns_find_service(struct dns *dns, const char *name, service_callback *on_done,
+                                   void *context) {
+    return query_start(dns, name, (struct dns_query){.on_service = on_done, .context = context});
+}
+
+void dns_cancel(struct dns_query *query) {
+    if (query)
+        query->is_cancelled = true;
+}

@@ -1,0 +1,54 @@
+/* DNS lookups on the loop. A callback never runs inside the call that asked for it. */
+#pragma once
+
+#include <uv.h>
+
+#include "config/config.h"
+
+struct dns;
+struct dns_query;
+
+struct dns *dns_new(uv_loop_t *loop);
+/* Asks these servers from now on, or the system's if there are none. */
+void dns_use_servers(struct dns *dns, const struct address *servers, size_t count);
+/* Not from one of its own callbacks. None follows. */
+void dns_free(struct dns *dns);
+
+enum family {
+    FAMILY_V4,
+    FAMILY_V6,
+    FAMILY_COUNT
+};
+
+/* Sorted and distinct. */
+struct ip_list {
+    struct ip *items;
+    size_t count;
+};
+
+/* The last good answer for a hostname. A zeroed one has no address. */
+struct host_addresses {
+    struct ip_list families[FAMILY_COUNT];
+    const char *problem; /* Why the last lookup gave nothing, as static text, or NULL. */
+};
+
+void host_addresses_clear(struct host_addresses *addresses);
+
+/* Looks in the hosts file, then in DNS with the search domains, and updates `addresses`. */
+struct dns_query *dns_find_host(struct dns *dns, const char *name, struct host_addresses *addresses,
+                                void (*on_done)(void *context, bool changed), void *context);
+
+struct service_record {
+    char target[256]; /* Lower case, with no final dot. */
+    uint16_t port, priority, weight;
+};
+
+/* With a `problem` nothing is known. Without one, no record means that the name has none. */
+typedef void service_callback(void *context, const char *problem, const struct service_record *records,
+                              size_t count);
+
+struct dns_query *dns_find_service(struct dns *dns, const char *name, service_callback *on_done,
+                                   void *context);
+
+/* For a query whose callback has not begun, or NULL. */
+void dns_cancel(struct dns_query *query);

@@ -1,0 +1,118 @@
+#include "discovery/roster.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+
+static const char *check_name(struct slice name) {
+    if (name.length >= MEMBER_NAME_SIZE)
+        return "its name is too long";
+    for (size_t i = 0; i < name.length; i++)
+        if (iscntrl((unsigned char)name.data[i]))
+            return "its name has a control character";
+    return NULL;
+}
+
+static const char *parse_member(struct member_config *member, struct slice name, struct slice address) {
+    const char *problem = address_parse(&member->address, address);
+    if (problem)
+        return problem;
+    if (member->address.kind == ADDRESS_ANY)
+        return "the host is missing; write host:port";
+    /* Or whoever can write to the registry could reach any socket on this machine. */
+    if (member->address.kind == ADDRESS_UNIX)
+        return "a registry may not name a Unix socket";
+    if (!(member->weight > 0) || !isfinite(member->weight))
+        return "its weight must be a number above 0";
+    problem = check_name(name);
+    if (!problem)
+        put_slice(member->name, name.length ? name : slice_of(member->address.text));
+    return problem;
+}
+
+void roster_add(struct roster *roster, struct slice name, struct slice address, double weight) {
+    struct member_config member = {.weight = weight};
+    const char *problem = parse_member(&member, name, address);
+    if (problem)
+        roster_skip(roster, name.length ? name : address, problem);
+    else
+        roster_append(roster, &member);
+}
+
+void roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port, double weight) {
+    bool needs_brackets = strchr(host, ':') && host[0] != '[';
+    char *address =
+        needs_brackets ? text_format("[%s]:%" PRId64, host, port) : text_format("%s:%" PRId64, host, port);
+    roster_add(roster, name ? slice_of(name) : SLICE_EMPTY, slice_of(address), weight);
+    free(address);
+}
+
+void roster_append(struct roster *roster, const struct member_config *member) {
+    if (roster->count > RINGWAY_MAX_MEMBERS) { /* It is already sure to be refused. */
+        roster->is_overfull = true;
+        return;
+    }
+    if (roster->count == roster->capacity) {
+        roster->capacity = LARGER(2 * roster->capacity, 8);
+        roster->items = memory_resize(roster->items, roster->capacity, sizeof *roster->items);
+    }
+    roster->items[roster->count++] = *member;
+}
+
+void roster_skip(struct roster *roster, struct slice name, const char *why) {
+    if (roster->skipped++ == 0)
+        snprintf(roster->first_skip, sizeof roster->first_skip, "%.*s: %s",
+                 SLICE_FORMAT(slice_first(name, MEMBER_NAME_SIZE)), why);
+}
+
+static int compare_members(const void *left, const void *right) {
+    const struct member_config *a = left;
+    const struct member_config *b = right;
+    int order = strcmp(a->name, b->name);
+    /* A pod with both families is listed twice, and '[' sorts after the digits, so IPv4 wins. */
+    if (!order)
+        order = strcmp(a->address.text, b->address.text);
+    return order ? order : (a->weight < b->weight) - (a->weight > b->weight);
+}
+
+void roster_sort(struct roster *roster) {
+    if (!roster->count)
+        return;
+    qsort(roster->items, roster->count, sizeof *roster->items, compare_members);
+    size_t kept = 1;
+    for (size_t i = 1; i < roster->count; i++)
+        if (strcmp(roster->items[kept - 1].name, roster->items[i].name) != 0)
+            roster->items[kept++] = roster->items[i];
+    roster->count = kept;
+}
+
+bool member_config_equals(const struct member_config *a, const struct member_config *b) {
+    return strcmp(a->name, b->name) == 0 && strcmp(a->address.text, b->address.text) == 0 &&
+           a->weight == b->weight && a->drain == b->drain;
+}
+
+bool roster_equals(const struct roster *a, const struct roster *b) {
+    bool equal = a->count == b->count && a->hostnames_are_absolute == b->hostnames_are_absolute;
+    for (size_t i = 0; equal && i < a->count; i++)
+        equal = member_config_equals(&a->items[i], &b->items[i]);
+    return equal;
+}
+
+void roster_clear(struct roster *roster) {
+    free(roster->items);
+    *roster = (struct roster){0};
+}
+
+const char *room_take(struct room *room, const struct pool_config *pool, double weight) {
+    uint64_t points = ringway_points(&pool->placement, weight);
+    if (!room->members)
+        return "65,535 backends";
+    if (points > room->points)
+        return "2^25 ring points (lower vnodes or the weights)";
+    room->members--;
+    room->points -= points;
+    return NULL;
+}
