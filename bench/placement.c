@@ -48,9 +48,9 @@ static bool is_serving(size_t member, void *context) {
     return serving[member];
 }
 
-/* Each key is chosen by the last answer, so lookups cannot overlap: this is latency, as a request sees it. */
+/* If `chained`, each key depends on the last answer, so that waits for memory cannot overlap. */
 static void measure_picks(const char *what, const struct ringway_placement *placement, size_t count,
-                          size_t percent_down) {
+                          size_t percent_down, bool chained) {
     for (size_t i = 0; i < count; i++)
         serving[i] = i >= count * percent_down / 100;
     double rounds[ROUNDS];
@@ -60,7 +60,9 @@ static void measure_picks(const char *what, const struct ringway_placement *plac
         size_t picks = 0;
         while (++picks % 256 || now_seconds() - start < LOOKUP_ROUND_SECONDS) {
             size_t member = ringway_find(placement, keys[key], KEY_LENGTH, is_serving, NULL);
-            key = (key + 1 + (member & 1)) % KEY_COUNT;
+            key = (key + 1) % KEY_COUNT;
+            if (chained)
+                key = (key + (member & 1)) % KEY_COUNT;
         }
         rounds[round] = (now_seconds() - start) / (double)picks;
     }
@@ -113,9 +115,10 @@ int main(int argc, char **argv) {
 
     printf("%s, %zu backends: median of %d rounds\n", algorithms[options.algorithm], count, ROUNDS);
     struct ringway_placement *placement = measure_builds(&options, count);
-    measure_picks("lookup", placement, count, 0);
-    measure_picks("pick, 99% down", placement, count, 99);
-    measure_picks("pick, all down", placement, count, 100);
+    measure_picks("lookup", placement, count, 0, false);
+    measure_picks("lookup, chained", placement, count, 0, true);
+    measure_picks("pick, 99% down", placement, count, 99, true);
+    measure_picks("pick, all down", placement, count, 100, true);
     ringway_placement_free(placement);
     return 0;
 }

@@ -9,6 +9,7 @@
 
 enum {
     SHORT_KEY_LENGTH = 1024,
+    LABEL_COUNT = 4,  /* Names are written this far ahead: hashing bytes just stored stalls the processor. */
     BATCH_SIZE = 256, /* Choices found in one pass over the members. */
 };
 
@@ -30,30 +31,48 @@ static bool beats(struct choice a, struct choice b) {
     return a.score > b.score || (a.score == b.score && a.rank < b.rank);
 }
 
-/* `joint` is a "#" with room for a name before it. A short key already follows it. */
-static uint64_t hash_name_and_key(const struct contest *contest, const struct entry *entry, char *joint) {
-    char *start = memcpy(joint - entry->name_length, entry->name, entry->name_length);
+/* Holds name#key, with the "#" in a fixed place so that only the name is rewritten. A long key is left out.
+ */
+struct label {
+    char name[RINGWAY_MAX_NAME_LENGTH], joint, key[SHORT_KEY_LENGTH];
+};
+
+static char *label_start(struct label *label, const struct entry *entry) {
+    return (char *)label + offsetof(struct label, joint) - entry->name_length;
+}
+
+static void label_set_name(struct label *label, const struct entry *entry) {
+    memcpy(label_start(label, entry), entry->name, entry->name_length);
+}
+
+static uint64_t label_hash(struct label *label, const struct entry *entry, const struct contest *contest) {
     if (contest->length <= SHORT_KEY_LENGTH)
-        return XXH3_64bits(start, entry->name_length + 1 + contest->length);
+        return XXH3_64bits(label_start(label, entry), entry->name_length + 1 + contest->length);
     XXH3_state_t state;
     XXH3_64bits_reset(&state);
-    XXH3_64bits_update(&state, start, entry->name_length + 1);
+    XXH3_64bits_update(&state, label_start(label, entry), entry->name_length + 1);
     XXH3_64bits_update(&state, contest->key, contest->length);
     return XXH3_64bits_digest(&state);
 }
 
 /* Writes the best choices in order, at most `limit`, and returns how many. */
 static size_t hold_contest(const struct contest *contest, struct choice *best, size_t limit) {
-    char text[RINGWAY_MAX_NAME_LENGTH + 1 + SHORT_KEY_LENGTH];
-    char *joint = text + RINGWAY_MAX_NAME_LENGTH;
-    *joint = '#';
-    if (contest->length && contest->length <= SHORT_KEY_LENGTH)
-        memcpy(joint + 1, contest->key, contest->length);
+    const struct entry *entries = contest->placement->entries;
+    size_t count = contest->placement->count, found = 0;
+    struct label labels[LABEL_COUNT];
+    for (size_t rank = 0; rank < LABEL_COUNT && rank < count; rank++) {
+        label_set_name(&labels[rank], &entries[rank]);
+        labels[rank].joint = '#';
+        if (contest->length && contest->length <= SHORT_KEY_LENGTH)
+            memcpy(labels[rank].key, contest->key, contest->length);
+    }
 
-    size_t found = 0;
-    for (size_t rank = 0; rank < contest->placement->count; rank++) {
-        const struct entry *entry = &contest->placement->entries[rank];
-        double draw = ((double)(hash_name_and_key(contest, entry, joint) >> 11) + 0.5) / 0x1p53;
+    for (size_t rank = 0; rank < count; rank++) {
+        const struct entry *entry = &entries[rank];
+        struct label *label = &labels[rank % LABEL_COUNT];
+        double draw = ((double)(label_hash(label, entry, contest) >> 11) + 0.5) / 0x1p53;
+        if (rank + LABEL_COUNT < count)
+            label_set_name(label, entry + LABEL_COUNT);
         /* -ln(u) is above 1 - u, so most members lose without a logarithm. The margin covers rounding. */
         if (found == limit && entry->weight < best[limit - 1].score * (1 - draw) * 0.999)
             continue;
