@@ -6,17 +6,13 @@
 #include <ringway/placement.h>
 
 #include "base/address.h"
+#include "config/place.h"
 
 #define CONFIG_LIST(type)                                                                                    \
     struct {                                                                                                 \
         type *items;                                                                                         \
         size_t count;                                                                                        \
     }
-
-/* Where in the file something was written, for faults that are found later. */
-struct config_place {
-    uint32_t line, column;
-};
 
 struct certificate_config {
     const char *cert, *key;
@@ -152,6 +148,7 @@ struct pool_config {
 struct route_config {
     struct slice host;        /* Lower case; "*.example.com" for a wildcard; empty for any. */
     struct slice path_prefix; /* Starts with "/"; empty for any. */
+    const char *pool_name;
     size_t pool;
 };
 
@@ -185,9 +182,12 @@ struct config {
     CONFIG_LIST(struct pool_config) pools;
 };
 
-/* Returns NULL if the file has faults, and adds each to `faults`. Any thread may call it. */
 struct faults;
+
+/* Returns NULL if the file has faults, and adds each to `faults`. Any thread may call it. */
 struct config *config_load(const char *path, struct faults *faults);
+/* The same, for a file that has been read. */
+struct config *config_parse(const char *path, struct slice text, struct faults *faults);
 void config_free(struct config *config);
 
 /* What places keys in a pool with these members, in any order, as 64 bits. */

@@ -10,9 +10,13 @@ struct fault {
     bool is_warning;
 };
 
+enum {
+    FAULTS_KEPT = 1000 /* This many errors, and as many warnings. Further ones are only counted. */
+};
+
 struct faults {
-    struct fault *items;
-    size_t count, errors;
+    struct fault *items; /* In file order. */
+    size_t count, errors, warnings;
 };
 
 void faults_add(struct faults *faults, const char *file, struct config_place place, const char *format, ...)

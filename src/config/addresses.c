@@ -1,0 +1,106 @@
+/* Values that name a socket, a network or a host. */
+#include <ctype.h>
+
+#include "config/reader.h"
+
+/* A relative socket keeps the text that was written, since that is a backend's name and so places keys. */
+static const char *parse_address(const struct value *value, struct address *address) {
+    const char *problem = address_parse(address, value->text);
+    if (problem && strchr(value->text.data, ','))
+        return "give each address its own quotes, as in [\"a:80\", \"b:80\"]";
+    if (problem && strchr(value->text.data, '@'))
+        return "an address has no user or password; write host:port";
+    if (problem || address->kind != ADDRESS_UNIX)
+        return problem;
+
+    struct address absolute;
+    const char *path = absolute_path(value->reader, address->socket.local.sun_path);
+    problem = address_parse(&absolute, slice_of(arena_format(&value->reader->scratch, "unix:%s", path)));
+    address->socket = absolute.socket;
+    return problem;
+}
+
+static const char *keep_address(const struct value *value, const struct address *address) {
+    *(struct address *)value->target = *address;
+    return NULL;
+}
+
+const char *read_listener(const struct value *value) {
+    struct arena *scratch = &value->reader->scratch;
+    struct address address;
+    uint64_t port;
+    if (slice_to_number(value->text, &port))
+        return arena_format(scratch, "write \":%s\" for every address, or \"127.0.0.1:%s\" for this machine",
+                            value->text.data, value->text.data);
+    const char *problem = parse_address(value, &address);
+    if (problem && slice_starts_with(value->text, SLICE("*:")))
+        return "leave out the * to listen on every address";
+    if (problem && slice_starts_with(value->text, SLICE("https://")))
+        return "write host:port without https://; certificates turn TLS on";
+    if (problem)
+        return problem;
+    if (address.kind == ADDRESS_HOSTNAME) {
+        if (!slice_equals_nocase(address_host(&address), SLICE("localhost")))
+            return "a listener needs an IP address; write :port for all of this machine's";
+        address_parse(&address, slice_of(arena_format(scratch, "127.0.0.1:%u", address.port)));
+    }
+    return keep_address(value, &address);
+}
+
+const char *read_backend(const struct value *value) {
+    struct address address;
+    const char *problem = parse_address(value, &address);
+    if (problem)
+        return problem;
+    return address.kind == ADDRESS_ANY ? "the host is missing; write host:port"
+                                       : keep_address(value, &address);
+}
+
+const char *read_resolver(const struct value *value) {
+    struct address address;
+    struct slice text = value->text;
+    struct ip ip;
+    if (ip_parse(&ip, text))
+        text = slice_of(
+            arena_format(&value->reader->scratch, strchr(text.data, ':') ? "[%s]:53" : "%s:53", text.data));
+    if (address_parse(&address, text) || address.kind != ADDRESS_IP)
+        return expectation(value->reader, value->option);
+    return keep_address(value, &address);
+}
+
+const char *read_cidr(const struct value *value) {
+    return cidr_parse(value->target, value->text) ? NULL : expectation(value->reader, value->option);
+}
+
+static bool is_host(struct slice text, const char *punctuation) {
+    for (size_t i = 0; i < text.length; i++)
+        if (!isalnum((unsigned char)text.data[i]) && !strchr(punctuation, text.data[i]))
+            return false;
+    return text.length > 0 && text.data[0] != '.';
+}
+
+bool is_authority(struct slice text) {
+    return is_host(text, "-_.:[]");
+}
+
+const char *read_host(const struct value *value) {
+    if (!is_authority(value->text))
+        return expectation(value->reader, value->option);
+    *(const char **)value->target = value->text.data;
+    return NULL;
+}
+
+const char *read_route_host(const struct value *value) {
+    struct slice host = value->text;
+    struct ip ip;
+    if (slice_equals(host, SLICE("*")))
+        return NULL;
+    bool is_v6 = host.data[0] == '[' && slice_end(host)[-1] == ']' &&
+                 ip_parse(&ip, slice_between(host.data + 1, slice_end(host) - 1));
+    if (!is_v6 && strpbrk(host.data, ":/"))
+        return "write the host alone, with no scheme, port or path; a route matches on every port";
+    if (!is_v6 && !is_host(slice_after(host, slice_starts_with(host, SLICE("*.")) ? 2 : 0), "-_."))
+        return "write one host such as \"example.com\" or \"*.example.com\", in ASCII as clients send it";
+    *(struct slice *)value->target = keep_in_lower_case(value->reader, host);
+    return NULL;
+}

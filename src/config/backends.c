@@ -1,0 +1,117 @@
+/* Lists of backends, in a pool or in a discovery file. */
+#include <math.h>
+
+#include "base/memory.h"
+#include "config/names.h"
+#include "config/reader.h"
+
+enum {
+    HAPROXY_MOST_WEIGHT = 256
+};
+
+/* Gives each backend its name. Returns which of them repeat an earlier one, and faults those. */
+static const bool *name_backends(struct reader *reader, const struct node *list,
+                                 struct member_config *backends, size_t count) {
+    const char **texts = arena_new(&reader->scratch, count, sizeof *texts);
+    for (size_t i = 0; i < count; i++) {
+        if (!backends[i].name[0])
+            memcpy(backends[i].name, backends[i].address.text, sizeof backends[i].name);
+        texts[i] = backends[i].name;
+    }
+    struct names names = names_index(&reader->scratch, texts, count);
+
+    bool *repeats = arena_new(&reader->scratch, count, sizeof *repeats);
+    for (size_t i = 0; i < count; i++) {
+        size_t first = names_find(&names, texts[i]);
+        repeats[i] = first != i && texts[i][0];
+        if (repeats[i])
+            FAULT(
+                reader, node_place(node_item(list, i), "name"),
+                "the backend %s is also on line %u; give each its own name, or keep one and raise its weight",
+                quoted(reader, slice_of(texts[i])), node_item(list, first)->place.line);
+    }
+    return repeats;
+}
+
+static void check_backend(struct reader *reader, const struct node *table,
+                          const struct member_config *backend, enum ringway_algorithm algorithm) {
+    const char *name = config_algorithm_name(algorithm);
+    if (backend->id && algorithm != RINGWAY_HAPROXY)
+        FAULT(reader, node_place(table, "id"),
+              "id has no meaning with algorithm = \"%s\"; remove it, or use \"haproxy\"", name);
+    if ((algorithm == RINGWAY_NGINX || algorithm == RINGWAY_HAPROXY) &&
+        backend->weight != floor(backend->weight))
+        FAULT(reader, node_place(table, "weight"), "weight must be a whole number with algorithm = \"%s\"",
+              name);
+    if (algorithm == RINGWAY_HAPROXY && backend->weight > HAPROXY_MOST_WEIGHT)
+        FAULT(reader, node_place(table, "weight"), "weight may be at most %d with algorithm = \"haproxy\"",
+              HAPROXY_MOST_WEIGHT);
+}
+
+/* Leaves it to the library to number the backends, and to say whether their placement can be built. */
+static void check_placement(struct reader *reader, const struct node *list, struct pool_config *pool) {
+    struct member_config *backends = pool->backends.items;
+    size_t count = pool->backends.count;
+    struct ringway_member *members = arena_new(&reader->scratch, count, sizeof *members);
+    for (size_t i = 0; i < count; i++) {
+        if (!backends[i].name[0] || !backends[i].weight)
+            return;
+        members[i] = (struct ringway_member){backends[i].name, backends[i].weight, backends[i].id};
+    }
+    if (pool->placement.algorithm == RINGWAY_HAPROXY && !ringway_assign_ids(members, count))
+        memory_check(NULL);
+    for (size_t i = 0; i < count; i++)
+        backends[i].id = members[i].id;
+
+    struct ringway_error error;
+    if (!ringway_validate(&pool->placement, members, count, &error))
+        FAULT(reader, (error.member == RINGWAY_NONE ? list : node_item(list, error.member))->place, "%s",
+              error.message);
+}
+
+void finish_backends(struct reader *reader, const struct node *list, struct pool_config *pool) {
+    size_t errors = reader->faults->errors;
+    name_backends(reader, list, pool->backends.items, pool->backends.count);
+    for (size_t i = 0; i < pool->backends.count; i++)
+        check_backend(reader, node_item(list, i), &pool->backends.items[i], pool->placement.algorithm);
+    if (reader->faults->errors == errors)
+        check_placement(reader, list, pool);
+}
+
+/* Leaves zeroed what has a fault. */
+static void read_member(struct reader *reader, const struct node *node, struct member_config *member) {
+    size_t errors = reader->faults->errors;
+    read_item(reader, members_section.options, node, member);
+    if (member->id)
+        FAULT(reader, node_place(node, "id"), "a discovered backend has no id; remove it");
+    if (reader->faults->errors > errors)
+        *member = (struct member_config){0};
+}
+
+bool read_members(struct reader *reader, const struct node *top, struct member_config **members,
+                  size_t *count) {
+    const struct option *option = members_section.options;
+    const struct node *list = node_find(top, option->name);
+    size_t errors = reader->faults->errors;
+    size_t written = node_count(list);
+    check_keys(reader, &members_section, top);
+    if (!list)
+        report_missing(reader, option, top, members_section.title);
+    if (reader->faults->errors > errors || !check_item_count(reader, option, list, written))
+        return false;
+
+    struct member_config *read = memory_new(written, sizeof *read);
+    for (size_t i = 0; i < written; i++)
+        read_member(reader, node_item(list, i), &read[i]);
+    const bool *repeats = name_backends(reader, list, read, written);
+    for (size_t i = 0; i < written; i++)
+        if (read[i].name[0] && !repeats[i])
+            read[(*count)++] = read[i];
+    /* Only an empty list may empty a pool. */
+    if (written && !*count) {
+        free(read);
+        return false;
+    }
+    *members = read;
+    return true;
+}

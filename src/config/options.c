@@ -1,0 +1,316 @@
+#include "config/options.h"
+
+/* One option to a paragraph reads better than one field to a line. */
+/* clang-format off */
+#define TEXT(literal) \
+    (&(const struct node){.kind = NODE_TEXT, .text = (literal), .text_length = sizeof(literal) - 1})
+#define NUMBER(value) (&(const struct node){.kind = NODE_NUMBER, .number = (value)})
+#define BOOLEAN(value) (&(const struct node){.kind = NODE_BOOLEAN, .boolean = (value)})
+#define AT(type, member) .offset = offsetof(struct type, member)
+#define HOLDS(type, table) .size = sizeof(struct type), .options = (table), .count = COUNT_OF(table)
+
+static const struct option certificate_options[] = {
+    {"cert", OPTION_FILE, AT(certificate_config, cert), .required = true, .example = "\"site.pem\"",
+     .help = "The certificate and then its chain, as PEM."},
+    {"key", OPTION_FILE, AT(certificate_config, key), .required = true, .example = "\"site.key\"",
+     .help = "Its private key, as PEM. It may be the same file."},
+};
+
+static const struct section certificate_section = {
+    "a certificate", "An item of a listener's `certificates`.",
+    HOLDS(certificate_config, certificate_options)};
+
+static const struct option listener_options[] = {
+    {"address", OPTION_LISTENER, AT(listener_config, address), .required = true, .example = "\":8080\"",
+     .help = "Where to accept clients. `:8080` means every IPv4 and IPv6 address."},
+    {"certificates", OPTION_TABLE, SHAPE_LIST, AT(listener_config, certificates),
+     .section = &certificate_section, .example = "[{ cert = \"site.pem\", key = \"site.key\" }]",
+     .help = "Makes this a TLS listener. The name that a client asks for chooses among them."},
+    {"proxy_protocol", OPTION_BOOLEAN, AT(listener_config, proxy_protocol), .fallback = BOOLEAN(false),
+     .help = "Require a PROXY protocol header, v1 or v2, and believe its client address."},
+};
+
+static const struct section listener_section = {
+    "a listener", "An item of `listen`. An address alone stands for the table.",
+    HOLDS(listener_config, listener_options), .has_shorthand = true};
+
+static const struct option admin_options[] = {
+    {"listen", OPTION_LISTENER, AT(admin_config, listen), .may_be_false = true,
+     .fallback = TEXT("127.0.0.1:7464"),
+     .help = "Where the status page, the metrics and the admin API are served."},
+    {"token_file", OPTION_FILE, AT(admin_config, token_file), .example = "\"admin.token\"",
+     .help = "Holds the bearer token that a POST needs. Without it, every POST is refused."},
+};
+
+static const struct section admin_section = {
+    "[admin]", "The admin listener.", HOLDS(admin_config, admin_options)};
+
+/* Those that a pool may override come first. */
+enum { POOL_TIMEOUTS = 4 };
+static const struct option timeouts_options[] = {
+    {"connect", OPTION_DURATION, AT(timeouts_config, connect_ms), .min = 1, .fallback = TEXT("2s"),
+     .help = "Deadline for connecting to a backend."},
+    {"response", OPTION_DURATION, AT(timeouts_config, response_ms), .min = 1, .fallback = TEXT("5m"),
+     .help = "Time without progress while waiting on a backend. It ends in a 504."},
+    {"backend_idle", OPTION_DURATION, AT(timeouts_config, backend_idle_ms), .min = 1, .fallback = TEXT("1s"),
+     .help = "How long an unused backend connection is kept. Keep it below the backends' own limit."},
+    {"tunnel", OPTION_DURATION, AT(timeouts_config, tunnel_ms), .min = 1, .fallback = TEXT("1h"),
+     .help = "Time without progress either way on a WebSocket or another tunnel."},
+    {"request_head", OPTION_DURATION, AT(timeouts_config, request_head_ms), .min = 1, .fallback = TEXT("10s"),
+     .help = "Deadline for a request's head, the TLS handshake included."},
+    {"client_idle", OPTION_DURATION, AT(timeouts_config, client_idle_ms), .min = 1, .fallback = TEXT("75s"),
+     .help = "Time without progress while waiting on a client, between requests or within a body."},
+    {"shutdown", OPTION_DURATION, AT(timeouts_config, shutdown_ms), .fallback = TEXT("25s"),
+     .help = "How long open requests may run on after TERM or INT."},
+};
+
+const struct section timeouts_section = {
+    "[timeouts]", "How long ringway waits.", HOLDS(timeouts_config, timeouts_options)};
+
+static const struct section pool_timeouts_section = {
+    "[pools.NAME.timeouts]", "Overrides `[timeouts]` for one pool.", .size = sizeof(struct timeouts_config),
+    .options = timeouts_options, .count = POOL_TIMEOUTS, .inherits = true};
+
+static const struct option route_options[] = {
+    {"host", OPTION_ROUTE_HOST, AT(route_config, host), .example = "\"*.example.com\"",
+     .help = "The request's host, whatever its port and letter case. By default any."},
+    {"path_prefix", OPTION_ROUTE_PATH, AT(route_config, path_prefix), .example = "\"/img/\"",
+     .help = "Whole segments that the request's path starts with. By default any."},
+    {"pool", OPTION_TEXT, AT(route_config, pool_name), .required = true, .example = "\"web\"",
+     .help = "The pool that gets the request."},
+};
+
+static const struct section route_section = {
+    "[[routes]]", "The first route that matches wins. A request that matches none gets 404.",
+    HOLDS(route_config, route_options)};
+
+static const struct option backend_options[] = {
+    {"address", OPTION_BACKEND, AT(member_config, address), .required = true, .example = "\"10.0.0.1:80\"",
+     .help = "Where to connect."},
+    {"name", OPTION_NAME, AT(member_config, name), .example = "\"cache-a\"",
+     .help = "Its identity on the ring, by default its address. With a name, the address can change "
+             "without moving a key."},
+    {"weight", OPTION_NUMBER, AT(member_config, weight), .max = 1000000, .fallback = NUMBER(1),
+     .help = "Its share of the keys, relative to the others. Whole under `nginx` and `haproxy` placement."},
+    {"drain", OPTION_BOOLEAN, AT(member_config, drain), .fallback = BOOLEAN(false),
+     .help = "Give it no new requests, and let its open ones finish."},
+    {"id", OPTION_COUNT, AT(member_config, id), .min = 1, .max = INT32_MAX,
+     .help = "Under `haproxy` placement, the server's `id`. By default numbered as HAProxy does."},
+};
+
+const struct section backend_section = {
+    "a backend", "An item of `backends`. An address alone stands for the table.",
+    HOLDS(member_config, backend_options), .has_shorthand = true};
+
+static const struct option tls_options[] = {
+    {"verify", OPTION_BOOLEAN, AT(tls_config, verify), .fallback = BOOLEAN(true),
+     .help = "Check the server's certificate and name. Without that, anyone on the path can pose as it."},
+    {"ca", OPTION_FILE, AT(tls_config, ca), .example = "\"ca.pem\"",
+     .help = "The certificates to trust, as PEM. By default the system's."},
+    {"server_name", OPTION_HOST, AT(tls_config, server_name), .example = "\"web.internal\"",
+     .help = "The name to ask for and verify. By default the host of the address."},
+    {"cert", OPTION_FILE, AT(tls_config, cert), .example = "\"client.pem\"",
+     .help = "A client certificate and its chain, as PEM."},
+    {"key", OPTION_FILE, AT(tls_config, key), .example = "\"client.key\"",
+     .help = "The private key of `cert`."},
+};
+
+static const struct section tls_section = {
+    "a tls table", "TLS to a pool's backends or to its registry. `tls = true` takes the defaults.",
+    HOLDS(tls_config, tls_options), .has_switch = true};
+
+static const struct option edits_options[] = {
+    {"set", OPTION_FIELD_VALUE, SHAPE_NAMED, AT(edits_config, set), .most_items = 64,
+     .example = "{ X-Tier = \"cache\" }", .help = "Fields to add. Each replaces all of its name."},
+    {"remove", OPTION_FIELD_SLICE, SHAPE_LIST, AT(edits_config, remove), .most_items = 64,
+     .example = "[\"Server\"]", .help = "Fields to drop, in any letter case."},
+};
+
+static const struct section edits_section = {
+    "request_headers and response_headers",
+    "Changes to a head. Framing and hop-by-hop fields are refused. `Host` may be set, but not removed.",
+    HOLDS(edits_config, edits_options)};
+
+static const struct option health_options[] = {
+    {"path", OPTION_TARGET, AT(health_config, path), .example = "\"/healthz\"",
+     .help = "What the probe asks for. Without it, the probe is a TCP connect."},
+    {"host", OPTION_HOST, AT(health_config, host), .example = "\"example.com\"",
+     .help = "The probe's `Host`. By default the backend's address."},
+    {"expect", OPTION_STATUS, SHAPE_LIST, AT(health_config, expect), .fallback = TEXT("200-399"),
+     .help = "The statuses of a good probe."},
+    {"interval", OPTION_DURATION, AT(health_config, interval_ms), .min = 1, .fallback = TEXT("1s"),
+     .help = "Time between probes of a backend."},
+    {"timeout", OPTION_DURATION, AT(health_config, timeout_ms), .min = 1, .fallback = TEXT("1s"),
+     .help = "Deadline for a probe."},
+    {"fall", OPTION_COUNT, AT(health_config, fall), .min = 1, .max = 1000000, .fallback = NUMBER(2),
+     .help = "Failed probes in a row that take a backend out."},
+    {"rise", OPTION_COUNT, AT(health_config, rise), .min = 1, .max = 1000000, .fallback = NUMBER(2),
+     .help = "Good probes in a row that bring it back."},
+};
+
+static const struct section health_section = {
+    "[pools.NAME.health]", "Probes of a pool's backends.",
+    HOLDS(health_config, health_options), .has_switch = true};
+
+static const char *const discovery_names[] = {
+    [DISCOVERY_NONE] = "", [DISCOVERY_SRV] = "srv", [DISCOVERY_FILE] = "file", [DISCOVERY_CONSUL] = "consul",
+    [DISCOVERY_ETCD] = "etcd", [DISCOVERY_ZOOKEEPER] = "zookeeper", [DISCOVERY_KUBERNETES] = "kubernetes",
+    NULL};
+
+enum {
+    SRV = 1 << DISCOVERY_SRV,
+    LOCAL_FILE = 1 << DISCOVERY_FILE,
+    CONSUL = 1 << DISCOVERY_CONSUL,
+    ETCD = 1 << DISCOVERY_ETCD,
+    ZOOKEEPER = 1 << DISCOVERY_ZOOKEEPER,
+    KUBERNETES = 1 << DISCOVERY_KUBERNETES,
+};
+
+static const struct option discovery_options[] = {
+    {"type", OPTION_CHOICE, AT(discovery_config, type), .choices = discovery_names, .required = true,
+     .example = "\"consul\"", .help = "Where the backends come from."},
+    {"address", OPTION_TEXT, SHAPE_LIST, AT(discovery_config, addresses),
+     .only_for = CONSUL | ETCD | ZOOKEEPER | KUBERNETES, .needed_for = CONSUL | ETCD | ZOOKEEPER,
+     .example = "\"127.0.0.1:8500\"",
+     .help = "The registry's servers, as URLs or `host:port`. For Kubernetes, by default the pod's cluster."},
+    {"name", OPTION_HOST, AT(discovery_config, name), .only_for = SRV, .needed_for = SRV,
+     .example = "\"_http._tcp.example.com\"", .help = "The name of the SRV records."},
+    {"interval", OPTION_DURATION, AT(discovery_config, interval_ms), .only_for = SRV, .min = 1,
+     .fallback = TEXT("5s"), .help = "Time between lookups."},
+    {"path", OPTION_TEXT, AT(discovery_config, path), .only_for = LOCAL_FILE | ZOOKEEPER,
+     .needed_for = LOCAL_FILE | ZOOKEEPER, .example = "\"/services/web\"",
+     .help = "A TOML file with a `backends` list, or the ZooKeeper node whose children are the backends."},
+    {"service", OPTION_TEXT, AT(discovery_config, service), .only_for = CONSUL | KUBERNETES,
+     .needed_for = CONSUL | KUBERNETES, .example = "\"web\"", .help = "The service's name."},
+    {"tag", OPTION_TEXT, AT(discovery_config, tag), .only_for = CONSUL,
+     .help = "Take only the instances with this tag."},
+    {"datacenter", OPTION_TEXT, AT(discovery_config, datacenter), .only_for = CONSUL,
+     .help = "The datacenter to ask. By default the agent's."},
+    {"prefix", OPTION_TEXT, AT(discovery_config, prefix), .only_for = ETCD, .needed_for = ETCD,
+     .example = "\"/services/web/\"", .help = "What the backends' keys start with."},
+    {"namespace", OPTION_TEXT, AT(discovery_config, namespace), .only_for = KUBERNETES,
+     .help = "The service's namespace. By default the pod's own."},
+    {"port", OPTION_PORT, AT(discovery_config, port), .only_for = KUBERNETES, .example = "\"http\"",
+     .help = "Which of the endpoints' ports to use, where they have several."},
+    {"weights", OPTION_BOOLEAN, AT(discovery_config, weights), .only_for = SRV | CONSUL,
+     .fallback = BOOLEAN(false), .help = "Use the registry's weights. Otherwise each backend has weight 1."},
+    {"token_file", OPTION_FILE, AT(discovery_config, token_file), .only_for = CONSUL | KUBERNETES,
+     .help = "Holds the token that is sent to the registry."},
+    {"user", OPTION_TEXT, AT(discovery_config, user), .only_for = ETCD, .help = "The user to sign in as."},
+    {"password_file", OPTION_FILE, AT(discovery_config, password_file), .only_for = ETCD,
+     .help = "Holds the password of `user`."},
+    {"tls", OPTION_TABLE, AT(discovery_config, tls), .only_for = CONSUL | ETCD | KUBERNETES,
+     .section = &tls_section, .help = "TLS to the registry. An `https://` address turns it on too."},
+};
+
+const struct section discovery_section = {
+    "[pools.NAME.discovery]", "A source of backends, which add to those in `backends`.",
+    HOLDS(discovery_config, discovery_options)};
+
+static const char *const algorithm_names[] = {
+    [RINGWAY_RING] = "ring", [RINGWAY_RENDEZVOUS] = "rendezvous", [RINGWAY_NGINX] = "nginx",
+    [RINGWAY_HAPROXY] = "haproxy", NULL};
+static const char *const protocol_names[] = {[PROTOCOL_HTTP1] = "http1", [PROTOCOL_HTTP2] = "http2", NULL};
+
+static const struct option pool_options[] = {
+    {"key", OPTION_KEY, SHAPE_LIST, AT(pool_config, keys), .required = true,
+     .example = "\"header:X-User-Id\"", .help = "What is hashed. Of several, the first one present wins."},
+    {"backends", OPTION_TABLE, SHAPE_LIST, AT(pool_config, backends), .section = &backend_section,
+     .example = "[\"10.0.0.1:80\", \"10.0.0.2:80\"]", .help = "Needed unless the pool has `discovery`."},
+    {"algorithm", OPTION_CHOICE, AT(pool_config, placement.algorithm), .choices = algorithm_names,
+     .fallback = TEXT("ring"),
+     .help = "How keys are placed. `nginx` and `haproxy` give each key the backend that those programs do."},
+    {"vnodes", OPTION_COUNT, AT(pool_config, placement.vnodes), .min = 1, .max = RINGWAY_MAX_POINTS,
+     .fallback = NUMBER(RINGWAY_DEFAULT_VNODES), .help = "Points on the `ring` for each unit of weight."},
+    {"load_factor", OPTION_NUMBER, AT(pool_config, bound.factor), .min = 1, .max = 1000,
+     .may_be_false = true, .fallback = NUMBER(1.25),
+     .help = "How far above its share of the requests in flight a backend may go before its keys spill. "
+             "Under `nginx` and `haproxy` placement it is off unless set."},
+    {"load_floor", OPTION_COUNT, AT(pool_config, bound.floor), .min = 1, .max = INT32_MAX,
+     .fallback = NUMBER(16), .help = "A backend with fewer requests in flight is never passed over."},
+    {"max_inflight", OPTION_COUNT, AT(pool_config, max_inflight), .min = 1, .max = INT32_MAX,
+     .help = "A hard cap on each backend's requests in flight. When all are full, a request gets 503."},
+    {"failover", OPTION_BOOLEAN, AT(pool_config, failover), .fallback = BOOLEAN(true),
+     .help = "With `false` only its owner ever gets a key, as a sharded store needs."},
+    {"retries", OPTION_COUNT, AT(pool_config, retries), .max = 100, .fallback = NUMBER(2),
+     .help = "Further tries of a request that failed and is safe to repeat."},
+    {"ramp", OPTION_DURATION, AT(pool_config, ramp_ms), .fallback = TEXT("0s"),
+     .help = "Time over which the keys of a joining or draining backend move."},
+    {"protocol", OPTION_CHOICE, AT(pool_config, protocol), .choices = protocol_names,
+     .fallback = TEXT("http1"), .help = "What is spoken to the backends."},
+    {"tls", OPTION_TABLE, AT(pool_config, tls), .section = &tls_section, .fallback = BOOLEAN(false),
+     .help = "TLS to the backends."},
+    {"backend_header", OPTION_FIELD, AT(pool_config, backend_header), .example = "\"X-Backend\"",
+     .help = "A response field that names the backend."},
+    {"show_keys", OPTION_BOOLEAN, AT(pool_config, show_keys), .fallback = BOOLEAN(false),
+     .help = "Show hot keys as text even if they come from more than the path and host."},
+    {"request_headers", OPTION_TABLE, AT(pool_config, request_headers), .section = &edits_section,
+     .help = "Changes to each request."},
+    {"response_headers", OPTION_TABLE, AT(pool_config, response_headers), .section = &edits_section,
+     .help = "Changes to each response."},
+    {"timeouts", OPTION_TABLE, AT(pool_config, timeouts), .section = &pool_timeouts_section,
+     .help = "This pool's own timeouts."},
+    {"health", OPTION_TABLE, AT(pool_config, health), .section = &health_section, .fallback = BOOLEAN(true),
+     .help = "Probes. With `false`, only failed connects take a backend out."},
+    {"discovery", OPTION_TABLE, AT(pool_config, discovery), .section = &discovery_section,
+     .help = "Backends from DNS, a file or a registry."},
+};
+
+static const struct section pool_section = {
+    "[pools.NAME]", "Backends that share a space of keys.", HOLDS(pool_config, pool_options)};
+
+static const char *const io_names[] = {
+    [IO_AUTO] = "auto", [IO_URING] = "io_uring", [IO_LIBUV] = "libuv", NULL};
+
+static const struct option top_options[] = {
+    {"listen", OPTION_TABLE, SHAPE_LIST, AT(config, listeners), .section = &listener_section,
+     .most_items = 1024, .required = true, .example = "\":8080\"", .help = "Where clients connect."},
+    {"workers", OPTION_COUNT, AT(config, workers), .min = 1, .max = 1024,
+     .help = "Threads that serve traffic. By default one for each CPU that affinity and the cgroup quota "
+             "allow. A change needs a restart."},
+    {"io", OPTION_CHOICE, AT(config, io), .choices = io_names, .fallback = TEXT("auto"),
+     .help = "Socket I/O. `auto` takes io_uring where the kernel permits it. A change needs a restart."},
+    {"max_connections", OPTION_COUNT, AT(config, max_connections), .min = 1, .max = INT32_MAX,
+     .help = "Client connections open at once. By default what the descriptor limit allows."},
+    {"trusted_proxies", OPTION_CIDR, SHAPE_LIST, AT(config, trusted_proxies), .example = "[\"10.0.0.0/8\"]",
+     .help = "Peers whose `X-Forwarded-*` fields are believed."},
+    {"resolvers", OPTION_RESOLVER, SHAPE_LIST, AT(config, resolvers), .example = "[\"10.0.0.53:53\"]",
+     .help = "DNS servers. By default the system's."},
+    {"access_log", OPTION_LOG, AT(config, access_log), .may_be_false = true, .fallback = BOOLEAN(false),
+     .help = "Where a line of JSON is written for each request."},
+    {"request_id", OPTION_BOOLEAN, AT(config, request_id), .fallback = BOOLEAN(true),
+     .help = "Add an `X-Request-Id` to a request that has none."},
+    {"admin", OPTION_TABLE, AT(config, admin), .section = &admin_section, .help = "The admin listener."},
+    {"timeouts", OPTION_TABLE, AT(config, timeouts), .section = &timeouts_section,
+     .help = "How long ringway waits."},
+    {"routes", OPTION_TABLE, SHAPE_LIST, AT(config, routes), .section = &route_section,
+     .example = "[{ path_prefix = \"/img/\", pool = \"web\" }]",
+     .help = "Which pool gets a request. With one pool and no routes, it gets everything."},
+    {"pools", OPTION_TABLE, SHAPE_NAMED, AT(config, pools), .section = &pool_section, .required = true,
+     .help = "The pools, by name."},
+};
+
+const struct section top_section = {
+    "the top level", "These stand above the first `[table]` header.", HOLDS(config, top_options)};
+
+static const struct option members_options[] = {
+    {"backends", OPTION_TABLE, SHAPE_LIST, .section = &backend_section, .required = true,
+     .example = "[\"10.0.0.1:80\"]"},
+};
+
+const struct section members_section = {
+    "a discovery file", .options = members_options, .count = COUNT_OF(members_options)};
+
+const struct section *const all_sections[] = {
+    &top_section, &listener_section, &certificate_section, &admin_section, &timeouts_section, &route_section,
+    &pool_section, &backend_section, &tls_section, &edits_section, &pool_timeouts_section, &health_section,
+    &discovery_section, NULL};
+/* clang-format on */
+
+const char *config_algorithm_name(enum ringway_algorithm algorithm) {
+    return algorithm_names[algorithm];
+}
+
+const char *config_discovery_name(enum discovery_type type) {
+    return discovery_names[type];
+}

@@ -1,0 +1,101 @@
+/* Options of a pool that depend on each other. */
+#include "config/reader.h"
+
+void finish_tls(struct reader *reader, const struct node *table, struct tls_config *tls) {
+    const struct node *options = node_find(table, "tls");
+    tls->place = node_place(table, "tls");
+    check_pair(reader, options, "cert", "key");
+    if (node_is_false(node_find(options, "verify")))
+        refuse(reader, options, "ca", "verify = false", "no certificate is checked");
+}
+
+static void finish_algorithm(struct reader *reader, const struct node *table, struct pool_config *pool) {
+    enum ringway_algorithm algorithm = pool->placement.algorithm;
+    const char *with = arena_format(&reader->scratch, "algorithm = \"%s\"", config_algorithm_name(algorithm));
+    if (algorithm != RINGWAY_RING)
+        refuse(reader, table, "vnodes", with, "only \"ring\" has a choice of points");
+    if (algorithm == RINGWAY_HAPROXY) {
+        refuse(reader, table, "discovery", with, "that places keys by the order of the backends");
+        const struct key_source *keys = pool->keys.items;
+        pool->placement.keys_are_addresses =
+            pool->keys.count == 1 && keys->parts.count == 1 && keys->parts.items->kind == KEY_CLIENT_IP;
+    }
+}
+
+static void finish_bound(struct reader *reader, const struct node *table, struct pool_config *pool) {
+    const struct node *factor = node_find(table, "load_factor");
+    bool follows_peer =
+        pool->placement.algorithm == RINGWAY_NGINX || pool->placement.algorithm == RINGWAY_HAPROXY;
+    if (node_is_false(node_find(table, "failover"))) {
+        const char *reason = "a key never leaves its owner";
+        refuse(reader, table, "discovery", "failover = false", reason);
+        refuse(reader, table, "load_factor", "failover = false", reason);
+        refuse(reader, table, "load_floor", "failover = false", reason);
+        if (pool->ramp_ms)
+            refuse(reader, table, "ramp", "failover = false", reason);
+        pool->bound.factor = 0;
+    } else if (node_is_false(factor)) {
+        refuse(reader, table, "load_floor", "load_factor = false", "the bound is off");
+    } else if (follows_peer && !factor) {
+        if (node_find(table, "load_floor"))
+            FAULT(reader, node_find(table, "load_floor")->key_place,
+                  "load_floor needs load_factor, since algorithm = \"%s\" has no bound by default",
+                  config_algorithm_name(pool->placement.algorithm));
+        pool->bound.factor = 0;
+    }
+    if (!pool->max_inflight)
+        pool->max_inflight = UINT32_MAX;
+}
+
+static void check_health(struct reader *reader, const struct node *table) {
+    const struct node *expect = node_find(table, "expect");
+    const struct node *for_http = expect ? expect : node_find(table, "host");
+    if (for_http && !node_find(table, "path"))
+        FAULT(reader, for_http->key_place,
+              "%s needs path, such as \"/healthz\"; without it the probe only connects",
+              node_key(for_http).data);
+    if (expect && !node_count(expect))
+        FAULT(reader, expect->place,
+              "expect is empty, so every probe would fail; list a status or remove it");
+}
+
+static void inherit_timeouts(const struct node *table, struct timeouts_config *own,
+                             const struct timeouts_config *global) {
+    for (size_t i = 0; i < timeouts_section.count; i++) {
+        const struct option *option = &timeouts_section.options[i];
+        if (!node_find(table, option->name))
+            memcpy((char *)own + option->offset, (const char *)global + option->offset, value_size(option));
+    }
+}
+
+void finish_pool(struct reader *reader, const struct node *table, struct pool_config *pool,
+                 const struct timeouts_config *timeouts) {
+    const struct node *backends = node_find(table, "backends");
+    const struct node *discovery = node_find(table, "discovery");
+    pool->name = arena_copy(&reader->kept, node_key(table));
+    if (table->kind != NODE_TABLE)
+        return;
+    if (!node_key(table).length || node_key(table).length >= MEMBER_NAME_SIZE ||
+        has_control_character(node_key(table)) ||
+        slice_trim(node_key(table)).length != node_key(table).length)
+        FAULT(reader, table->key_place,
+              "a pool's name has 1 to %d bytes, no control character and no blank at either end",
+              MEMBER_NAME_SIZE - 1);
+    if (!node_count(backends) && !discovery)
+        FAULT(reader, node_place(table, "backends"),
+              "the pool %s needs backends, such as backends = [\"10.0.0.1:80\"], or discovery",
+              quoted(reader, node_key(table)));
+
+    check_key_order(reader, node_find(table, "key"), pool);
+    finish_algorithm(reader, table, pool);
+    finish_bound(reader, table, pool);
+    finish_tls(reader, table, &pool->tls);
+    check_edits(reader, node_find(table, "request_headers"), &pool->request_headers);
+    check_edits(reader, node_find(table, "response_headers"), &pool->response_headers);
+    inherit_timeouts(node_find(table, "timeouts"), &pool->timeouts, timeouts);
+    check_health(reader, node_find(table, "health"));
+    if (backends)
+        finish_backends(reader, backends, pool);
+    if (discovery)
+        finish_discovery(reader, discovery, &pool->discovery);
+}

@@ -1,0 +1,100 @@
+/* A config is made in three steps:
+ *
+ *   tree.cpp               TOML text to a tree of nodes
+ *   reader.c, values.c     each node into its field, as the tables of options.c say
+ *   config.c, pools.c ...  what depends on more than one option
+ *
+ * A fault stops nothing, so that one run lists them all: its field is left zero, and later steps allow for
+ * that. */
+#pragma once
+
+#include "config/faults.h"
+#include "config/options.h"
+
+struct reader {
+    const char *file;   /* As it was given. */
+    const char *folder; /* Absolute. */
+    struct faults *faults;
+    struct arena kept;    /* What the result points to. */
+    struct arena scratch; /* The tree and the parts of messages. */
+};
+
+#define FAULT(reader, place, ...) faults_add((reader)->faults, (reader)->file, place, __VA_ARGS__)
+#define WARN(reader, place, ...) faults_warn((reader)->faults, (reader)->file, place, __VA_ARGS__)
+
+/* reader.c */
+
+/* Fills the section's struct from `table`, which may be NULL, and from the defaults. */
+void read_section(struct reader *reader, const struct section *section, const struct node *table,
+                  void *target);
+/* Reads one item of an option. */
+void read_item(struct reader *reader, const struct option *option, const struct node *node, void *target);
+void check_keys(struct reader *reader, const struct section *section, const struct node *table);
+bool check_item_count(struct reader *reader, const struct option *option, const struct node *node,
+                      size_t count);
+void report_missing(struct reader *reader, const struct option *option, const struct node *table,
+                    const char *whose);
+/* Faults a table that has one of two options without the other. */
+void check_pair(struct reader *reader, const struct node *table, const char *one, const char *other);
+/* Faults the option `name` if it is written and is not false. */
+void refuse(struct reader *reader, const struct node *table, const char *name, const char *with,
+            const char *reason);
+
+/* values.c, addresses.c, fields.c, keys.c */
+
+/* One value on its way into a field. */
+struct value {
+    struct reader *reader;
+    const struct option *option;
+    const struct node *node;
+    struct slice text; /* Trimmed, followed by a NUL, with no control character. Lives in `kept`. */
+    void *target;
+};
+
+/* Returns NULL, or what is wrong and the fix. */
+typedef const char *value_reader(const struct value *value);
+
+value_reader read_listener, read_backend, read_resolver, read_cidr, read_host, read_route_host, read_target,
+    read_route_path, read_field, read_field_slice, read_field_value, read_key;
+
+size_t value_size(const struct option *option);
+const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
+                       void *target);
+/* The problem of a value that is of the wrong kind, or out of range. */
+const char *expectation(struct reader *reader, const struct option *option);
+const char *absolute_path(struct reader *reader, const char *path);
+struct slice keep_in_lower_case(struct reader *reader, struct slice text);
+bool has_control_character(struct slice text);
+bool is_token(struct slice text);
+bool is_authority(struct slice text);
+
+/* words.c */
+
+/* Users' text for a message: in quotes, on one line, short, and without the secrets that a URL can hold. */
+const char *quoted(struct reader *reader, struct slice text);
+const char *shown(struct reader *reader, const struct node *node);
+
+/* Finds which of the names that it is offered a mistyped one stands for. */
+struct guess {
+    struct slice typed;
+    const char *best; /* NULL if none is near. */
+    size_t distance;
+};
+
+void guess_offer(struct guess *guess, const char *name);
+
+/* The third step, which has a file for each topic. */
+
+void finish_listeners(struct reader *reader, const struct node *top, struct config *config);
+void finish_pool(struct reader *reader, const struct node *table, struct pool_config *pool,
+                 const struct timeouts_config *timeouts);
+/* `table` is the one that has the tls option. */
+void finish_tls(struct reader *reader, const struct node *table, struct tls_config *tls);
+void finish_backends(struct reader *reader, const struct node *list, struct pool_config *pool);
+void finish_discovery(struct reader *reader, const struct node *table, struct discovery_config *discovery);
+void finish_routes(struct reader *reader, const struct node *top, struct config *config);
+void check_edits(struct reader *reader, const struct node *table, const struct edits_config *edits);
+void check_key_order(struct reader *reader, const struct node *list, const struct pool_config *pool);
+/* Reads the top table of a discovery file, as config_load_members() describes. */
+bool read_members(struct reader *reader, const struct node *top, struct member_config **members,
+                  size_t *count);

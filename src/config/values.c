@@ -1,0 +1,208 @@
+/* Reads one value by its option's type. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "config/reader.h"
+
+bool has_control_character(struct slice text) {
+    for (size_t i = 0; i < text.length; i++)
+        if ((unsigned char)text.data[i] < ' ' || text.data[i] == 0x7f)
+            return true;
+    return false;
+}
+
+const char *absolute_path(struct reader *reader, const char *path) {
+    return path[0] == '/' ? path : arena_format(&reader->kept, "%s/%s", reader->folder, path);
+}
+
+struct slice keep_in_lower_case(struct reader *reader, struct slice text) {
+    char *copy = arena_copy(&reader->kept, text);
+    for (size_t i = 0; i < text.length; i++)
+        copy[i] = ascii_lower(copy[i]);
+    return (struct slice){copy, text.length};
+}
+
+const char *expectation(struct reader *reader, const struct option *option) {
+    char description[OPTION_DESCRIPTION_SIZE];
+    return arena_format(&reader->scratch, "it must be %s%s%s", option_describe(option, description),
+                        option->example ? ", such as " : "", option->example ? option->example : "");
+}
+
+static bool is_whole(double number, double min, double max) {
+    return number >= min && number <= max && number == floor(number);
+}
+
+static const char *read_boolean(const struct value *value) {
+    *(bool *)value->target = value->node->boolean;
+    return NULL;
+}
+
+static const char *read_count(const struct value *value) {
+    if (!is_whole(value->node->number, value->option->min, value->option->max))
+        return expectation(value->reader, value->option);
+    *(uint32_t *)value->target = (uint32_t)value->node->number;
+    return NULL;
+}
+
+static const char *read_number(const struct value *value) {
+    double number = value->node->number;
+    if (isnan(number) || number <= value->option->min || number > value->option->max)
+        return expectation(value->reader, value->option);
+    *(double *)value->target = number;
+    return NULL;
+}
+
+static const char *read_duration(const struct value *value) {
+    static const struct {
+        const char *name;
+        double ms;
+    } units[] = {{"ms", 1}, {"s", 1000}, {"m", 60 * 1000}, {"h", 60 * 60 * 1000}};
+
+    struct arena *scratch = &value->reader->scratch;
+    char *end;
+    double amount = strtod(value->text.data, &end);
+    size_t digits = (size_t)(end - value->text.data);
+    struct slice unit = slice_trim(slice_after(value->text, digits));
+    bool is_decimal = digits && digits == strspn(value->text.data, "0123456789.");
+    if (is_decimal && !unit.length)
+        return arena_format(scratch, "the unit is missing; write \"%.15gs\" or \"%.15gms\"", amount, amount);
+
+    for (size_t i = 0; is_decimal && i < COUNT_OF(units); i++) {
+        if (!slice_equals(unit, slice_of(units[i].name)))
+            continue;
+        double ms = round(amount * units[i].ms);
+        if (ms < value->option->min || ms > OPTION_LONGEST_HOURS * 3600e3)
+            return arena_format(scratch, "it must be from \"%.0fms\" to \"%dh\"", value->option->min,
+                                OPTION_LONGEST_HOURS);
+        *(uint64_t *)value->target = (uint64_t)ms;
+        return NULL;
+    }
+    return "a duration is one number and one of ms, s, m and h, such as \"250ms\" or \"1.5m\"";
+}
+
+static const char *read_choice(const struct value *value) {
+    const char *const *choices = value->option->choices;
+    for (unsigned i = 0; choices[i]; i++) {
+        if (slice_equals_nocase(value->text, slice_of(choices[i]))) {
+            *(unsigned *)value->target = i;
+            return NULL;
+        }
+    }
+    return expectation(value->reader, value->option);
+}
+
+static const char *read_text(const struct value *value) {
+    *(const char **)value->target = value->text.data;
+    return NULL;
+}
+
+static const char *read_file(const struct value *value) {
+    *(const char **)value->target = absolute_path(value->reader, value->text.data);
+    return NULL;
+}
+
+static const char *read_log(const struct value *value) {
+    static const char *const unlikely_files[] = {"on", "off", "true", "false", "stderr", "-"};
+    for (size_t i = 0; i < COUNT_OF(unlikely_files); i++)
+        if (slice_equals_nocase(value->text, slice_of(unlikely_files[i])))
+            return "write false or \"stdout\", or start with ./ if a file of that name is meant";
+    if (!slice_equals_nocase(value->text, SLICE("stdout")))
+        return read_file(value);
+    *(const char **)value->target = "stdout";
+    return NULL;
+}
+
+static const char *read_port(const struct value *value) {
+    if (value->node->kind == NODE_NUMBER && !is_whole(value->node->number, 1, UINT16_MAX))
+        return "a port's number is from 1 to 65535";
+    return read_text(value);
+}
+
+static const char *read_name(const struct value *value) {
+    if (value->text.length >= MEMBER_NAME_SIZE)
+        return arena_format(&value->reader->scratch, "it may have at most %d bytes", MEMBER_NAME_SIZE - 1);
+    put_slice(value->target, value->text);
+    return NULL;
+}
+
+static const char *read_status(const struct value *value) {
+    struct slice rest = value->text;
+    bool is_range = memchr(rest.data, '-', rest.length);
+    struct slice start = slice_trim(slice_split(&rest, '-'));
+    uint64_t first, last;
+    if (!slice_to_number(start, &first) || !slice_to_number(is_range ? slice_trim(rest) : start, &last) ||
+        first < 200 || first > last || last > 599)
+        return "write a status from 200 to 599, a range such as \"200-299\", or a list of those";
+    *(struct status_range *)value->target = (struct status_range){(uint32_t)first, (uint32_t)last};
+    return NULL;
+}
+
+enum {
+    TEXT = 1 << NODE_TEXT,
+    NUMBER = 1 << NODE_NUMBER,
+    BOOLEAN = 1 << NODE_BOOLEAN,
+};
+
+static const struct {
+    value_reader *read;
+    unsigned kinds; /* The kinds of node that `read` is given. */
+    size_t size;
+} types[] = {
+    [OPTION_BOOLEAN] = {read_boolean, BOOLEAN, sizeof(bool)},
+    [OPTION_COUNT] = {read_count, NUMBER, sizeof(uint32_t)},
+    [OPTION_NUMBER] = {read_number, NUMBER, sizeof(double)},
+    [OPTION_DURATION] = {read_duration, TEXT | NUMBER, sizeof(uint64_t)},
+    [OPTION_CHOICE] = {read_choice, TEXT, sizeof(unsigned)},
+    [OPTION_TEXT] = {read_text, TEXT, sizeof(char *)},
+    [OPTION_FILE] = {read_file, TEXT, sizeof(char *)},
+    [OPTION_LOG] = {read_log, TEXT, sizeof(char *)},
+    [OPTION_PORT] = {read_port, TEXT | NUMBER, sizeof(char *)},
+    [OPTION_HOST] = {read_host, TEXT, sizeof(char *)},
+    [OPTION_TARGET] = {read_target, TEXT, sizeof(char *)},
+    [OPTION_FIELD] = {read_field, TEXT, sizeof(char *)},
+    [OPTION_FIELD_SLICE] = {read_field_slice, TEXT, sizeof(struct slice)},
+    [OPTION_FIELD_VALUE] = {read_field_value, TEXT, sizeof(struct field_config)},
+    [OPTION_NAME] = {read_name, TEXT, MEMBER_NAME_SIZE},
+    [OPTION_LISTENER] = {read_listener, TEXT | NUMBER, sizeof(struct address)},
+    [OPTION_BACKEND] = {read_backend, TEXT, sizeof(struct address)},
+    [OPTION_RESOLVER] = {read_resolver, TEXT, sizeof(struct address)},
+    [OPTION_CIDR] = {read_cidr, TEXT, sizeof(struct cidr)},
+    [OPTION_KEY] = {read_key, TEXT, sizeof(struct key_source)},
+    [OPTION_STATUS] = {read_status, TEXT | NUMBER, sizeof(struct status_range)},
+    [OPTION_ROUTE_HOST] = {read_route_host, TEXT, sizeof(struct slice)},
+    [OPTION_ROUTE_PATH] = {read_route_path, TEXT, sizeof(struct slice)},
+};
+
+size_t value_size(const struct option *option) {
+    return option->type == OPTION_TABLE ? option->section->size : types[option->type].size;
+}
+
+static const char *wrong_kind(struct reader *reader, const struct option *option, const struct node *node) {
+    const char *advice = "";
+    if (node->kind == NODE_TEXT)
+        advice = ", without quotes";
+    else if (node->kind == NODE_NUMBER && types[option->type].kinds == TEXT && !option->example)
+        advice = ", in quotes";
+    return arena_format(&reader->scratch, "%s%s", expectation(reader, option), advice);
+}
+
+const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
+                       void *target) {
+    unsigned kinds = types[option->type].kinds;
+    if (!(kinds & 1U << node->kind))
+        return wrong_kind(reader, option, node);
+
+    struct value value = {.reader = reader, .option = option, .node = node, .target = target};
+    if (kinds & TEXT) {
+        struct slice text =
+            node->kind == NODE_TEXT ? slice_trim(node_text(node)) : slice_of(shown(reader, node));
+        if (!text.length && option->type != OPTION_FIELD_VALUE)
+            return "it is empty; give a value or leave it out";
+        if (text.length > OPTION_LONGEST_TEXT)
+            return arena_format(&reader->scratch, "it may have at most %d bytes", OPTION_LONGEST_TEXT);
+        if (has_control_character(text))
+            return "it may not hold a line break or another control character";
+        value.text = (struct slice){arena_copy(&reader->kept, text), text.length};
+    }
+    return types[option->type].read(&value);
+}
