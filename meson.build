@@ -41,6 +41,8 @@ endif
 includes = include_directories('include', 'src')
 
 subdir('src')
+ringway_exe = executable('ringway', cli_sources, dependencies: cli_deps, install: true)
+
 if get_option('tests').allowed()
   subdir('tests')
 endif

@@ -1,0 +1,12 @@
+cli_sources = files(
+  'check.c',
+  'diff.c',
+  'keyfile.c',
+  'main.c',
+  'modulo.c',
+  'moves.c',
+  'output.c',
+  'preview.c',
+  'route.c',
+)
+cli_deps = [core_dep, dependency('jansson')]

@@ -1,0 +1,181 @@
+/* Reads the command line and runs a subcommand. */
+#include <getopt.h>
+#include <signal.h>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+
+static int command_run(const struct call *call) {
+    complain("this build has no server");
+    return EXIT_FAILURE;
+}
+
+struct command {
+    const char *name, *synopsis, *summary, *details;
+    const char *options; /* The letters, from `options` below, of those that it takes. */
+    size_t least_operands, most_operands;
+    int (*run)(const struct call *call);
+};
+
+static const struct command commands[] = {
+    {
+        .name = "run",
+        .synopsis = "CONFIG",
+        .summary = "Runs the load balancer in the foreground, and logs to standard error.",
+        .details = "Signals:\n"
+                   "  HUP        reload CONFIG, all or nothing\n"
+                   "  USR1       reopen the access log\n"
+                   "  TERM, INT  finish open requests and exit; a second one exits at once\n",
+        .options = "",
+        .least_operands = 1,
+        .most_operands = 1,
+        .run = command_run,
+    },
+    {
+        .name = "check",
+        .synopsis = "CONFIG [--json]",
+        .summary = "Lists every fault in a config, or prints each pool's shares. Binds nothing.",
+        .details = "  --json  print one JSON object, faults included\n",
+        .options = "j",
+        .least_operands = 1,
+        .most_operands = 1,
+        .run = command_check,
+    },
+    {
+        .name = "route",
+        .synopsis = "CONFIG [--pool POOL] [--next N] [--json] [--] [KEY...]",
+        .summary = "Prints each key, a tab and the backend that gets it while all are healthy.",
+        .details = "With no KEY, reads one key a line from standard input. Tabs, line breaks and\n"
+                   "backslashes in a key are printed as \\t, \\n, \\r and \\\\.\n\n"
+                   "  --pool POOL  needed if CONFIG has several pools\n"
+                   "  --next N     also print up to N further choices\n"
+                   "  --json       print one JSON object a line\n",
+        .options = "pnj",
+        .least_operands = 1,
+        .most_operands = SIZE_MAX,
+        .run = command_route,
+    },
+    {
+        .name = "diff",
+        .synopsis = "OLD NEW [--pool POOL] [--keys FILE] [--json]",
+        .summary = "Prints the share of keys that a change of config moves, and where to.",
+        .details = "  --pool POOL  compare this pool alone\n"
+                   "  --keys FILE  count these keys, one a line, in place of all possible ones;\n"
+                   "               - is standard input\n"
+                   "  --json       print one JSON object\n",
+        .options = "pkj",
+        .least_operands = 2,
+        .most_operands = 2,
+        .run = command_diff,
+    },
+};
+
+static const struct option options[] = {
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'V'},
+    {"json", no_argument, NULL, 'j'},
+    {"pool", required_argument, NULL, 'p'},
+    {"next", required_argument, NULL, 'n'},
+    {"keys", required_argument, NULL, 'k'},
+    {0},
+};
+
+static const struct command *find_command(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(commands[i].name, name) == 0)
+            return &commands[i];
+    return NULL;
+}
+
+static int print_help(const struct command *command) {
+    if (command) {
+        buffer_format(&output, "Usage: ringway %s %s\n\n%s\n\n%s", command->name, command->synopsis,
+                      command->summary, command->details);
+        return EXIT_SUCCESS;
+    }
+    buffer_format(&output,
+                  "ringway is an HTTP load balancer that keeps each key on its backend.\n\nUsage:\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        buffer_format(&output, "  ringway %s %s\n      %s\n", commands[i].name, commands[i].synopsis,
+                      commands[i].summary);
+    buffer_format(&output, "\nEvery command takes --help and --version.\n"
+                           "The exit status is 0 for success, 1 for failure and 2 for a wrong call.\n");
+    return EXIT_SUCCESS;
+}
+
+/* Follows a complaint about the call. */
+static int point_to_help(const struct command *command) {
+    if (command)
+        fprintf(stderr, "Usage: ringway %s %s\n", command->name, command->synopsis);
+    else
+        fputs("The commands are run, check, route and diff. Try 'ringway --help'.\n", stderr);
+    return EXIT_USAGE;
+}
+
+/* Returns false after a complaint. */
+static bool take_option(struct call *call, const struct command *command, const struct option *option) {
+    uint64_t number = 0;
+    if (!command || !strchr(command->options, option->val))
+        return complain("%s takes no --%s", command ? command->name : "a call with no command first",
+                        option->name);
+    if (option->val == 'n' && !slice_to_number(slice_of(optarg), &number))
+        return complain("--next needs a whole number, not \"%s\"", optarg);
+
+    if (option->val == 'j')
+        call->json = true;
+    else if (option->val == 'p')
+        call->pool = optarg;
+    else if (option->val == 'k')
+        call->keys_path = optarg;
+    else
+        call->next = SMALLER(number, RINGWAY_MAX_MEMBERS);
+    return true;
+}
+
+/* `argv` starts at the command's name, if there is a command. */
+static int run_command(const struct command *command, int argc, char **argv) {
+    static char program[] = "ringway";
+    argv[0] = program; /* getopt starts its complaints with this. */
+    struct call call = {0};
+    for (int letter, which = 0; (letter = getopt_long(argc, argv, "hV", options, &which)) != -1;) {
+        if (letter == 'h')
+            return print_help(command);
+        if (letter == 'V') {
+            buffer_format(&output, "ringway %s\n", RINGWAY_VERSION);
+            return EXIT_SUCCESS;
+        }
+        if (letter == '?' || !take_option(&call, command, &options[which]))
+            return point_to_help(command);
+    }
+
+    call.operands = argv + optind;
+    call.operand_count = (size_t)(argc - optind);
+    if (!command)
+        complain("a command must come first");
+    else if (call.operand_count < command->least_operands)
+        complain("%s needs %s", command->name,
+                 command->least_operands > 1 ? "two config files" : "a config file");
+    else if (call.operand_count > command->most_operands)
+        complain("unexpected argument \"%s\"", call.operands[command->most_operands]);
+    else
+        return command->run(&call);
+    return point_to_help(command);
+}
+
+static int dispatch(int argc, char **argv) {
+    if (argc < 2 || argv[1][0] == '-')
+        return run_command(NULL, argc, argv);
+    if (strcmp(argv[1], "help") == 0)
+        return print_help(argc > 2 ? find_command(argv[2]) : NULL);
+    const struct command *command = find_command(argv[1]);
+    if (command)
+        return run_command(command, argc - 1, argv + 1);
+    complain("unknown command \"%s\"", argv[1]);
+    return point_to_help(NULL);
+}
+
+int main(int argc, char **argv) {
+    signal(SIGPIPE, SIG_IGN);
+    int status = dispatch(argc, argv);
+    return output_close() ? status : EXIT_FAILURE;
+}

@@ -1,0 +1,60 @@
+#include "cli/output.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+struct buffer output;
+static int write_error;
+
+bool output_flush(void) {
+    while (!write_error && buffer_length(&output)) {
+        struct slice bytes = buffer_bytes(&output);
+        ssize_t written = write(STDOUT_FILENO, bytes.data, bytes.length);
+        if (written < 0)
+            write_error = errno;
+        else
+            buffer_consume(&output, (size_t)written);
+    }
+    buffer_clear(&output);
+    return !write_error;
+}
+
+bool output_close(void) {
+    return output_flush() || write_error == EPIPE ||
+           complain("cannot write the output: %s", strerror(write_error));
+}
+
+static int append_json(const char *bytes, size_t length, void *unused) {
+    buffer_append(&output, (struct slice){bytes, length});
+    return 0;
+}
+
+void output_json(json_t *value, size_t flags) {
+    json_dump_callback(value, append_json, NULL, flags | JSON_REAL_PRECISION(10));
+    buffer_append(&output, SLICE("\n"));
+    json_decref(value);
+}
+
+void output_notes(const json_t *notes) {
+    for (size_t i = 0; i < json_array_size(notes); i++)
+        buffer_format(&output, "  note: %s\n", json_string_value(json_array_get(notes, i)));
+}
+
+bool complain(const char *format, ...) {
+    va_list values;
+    va_start(values, format);
+    fputs("ringway: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    va_end(values);
+    return false;
+}
+
+struct percent percent_of(double share) {
+    struct percent percent;
+    int decimals = 2;
+    for (double shown = share * 1000; shown > 0 && shown < 1 && decimals < 9; shown *= 10)
+        decimals++;
+    snprintf(percent.text, sizeof percent.text, "%.*f%%", decimals, share * 100);
+    return percent;
+}

@@ -1,0 +1,28 @@
+/* Results go to standard output through one buffer, and complaints straight to standard error. */
+#pragma once
+
+#include <jansson.h>
+#include <ringway/placement.h>
+
+#include "base/buffer.h"
+
+extern struct buffer output;
+
+/* Returns false once a write has failed, after which all output is dropped. */
+bool output_flush(void);
+/* Flushes, and returns false after a complaint if output was lost. A reader that has left is no fault. */
+bool output_close(void);
+/* Adds a value and a line break, and releases the value. */
+void output_json(json_t *value, size_t flags);
+/* Adds a line for each string of an array. */
+void output_notes(const json_t *notes);
+
+/* Always returns false. */
+bool complain(const char *format, ...) PRINTF_LIKE(1, 2);
+
+struct percent {
+    char text[16];
+};
+
+/* With two decimals, or more for a share that would otherwise look like none. */
+struct percent percent_of(double share);

@@ -1,0 +1,121 @@
+#include "cli/preview.h"
+
+#include "base/memory.h"
+
+bool preview_serves(const struct pool_config *pool, const struct member_config *backend) {
+    return !backend->drain || !pool->failover;
+}
+
+static json_t *write_notes(const struct pool_config *pool) {
+    const char *hostname = NULL, *draining = NULL;
+    for (size_t i = pool->backends.count; i-- > 0;) {
+        const struct member_config *backend = &pool->backends.items[i];
+        if (backend->address.kind == ADDRESS_HOSTNAME)
+            hostname = backend->address.text;
+        if (backend->drain)
+            draining = backend->name;
+    }
+
+    json_t *notes = json_array();
+    if (pool->discovery.type != DISCOVERY_NONE)
+        json_array_append_new(notes, json_sprintf("%s discovery may add backends that are not counted here",
+                                                  config_discovery_name(pool->discovery.type)));
+    if (hostname && pool->failover)
+        json_array_append_new(notes,
+                              json_sprintf("a hostname such as %s counts as one backend here; if it has "
+                                           "several addresses, a running proxy makes each a backend",
+                                           hostname));
+    if (draining && !pool->failover)
+        json_array_append_new(notes, json_sprintf("with failover = false a draining backend such as %s keeps "
+                                                  "its keys, and their requests get 503",
+                                                  draining));
+    return notes;
+}
+
+/* Only these kinds of key can start or end with a blank. */
+static bool may_keep_blanks(const struct pool_config *pool) {
+    for (size_t i = 0; i < pool->keys.count; i++)
+        for (size_t j = 0; j < pool->keys.items[i].parts.count; j++) {
+            enum key_kind kind = pool->keys.items[i].parts.items[j].kind;
+            if (kind == KEY_QUERY || kind == KEY_JSON || kind == KEY_TEXT)
+                return true;
+        }
+    return false;
+}
+
+void preview_open(struct preview *preview, const struct pool_config *pool) {
+    const struct member_config *backends = pool->backends.items;
+    size_t total = pool->backends.count, count = 0;
+    struct ringway_member *members = memory_new(total + 1, sizeof *members);
+    for (size_t i = 0; i < total; i++)
+        members[i] = (struct ringway_member){backends[i].name, backends[i].weight, backends[i].id};
+    uint64_t fingerprint = config_fingerprint(pool, members, total);
+
+    /* Leaving a backend out gives the same answers as stepping over it. */
+    for (size_t i = 0; i < total; i++)
+        if (preview_serves(pool, &backends[i]))
+            members[count++] = members[i];
+
+    bool has_one_part = pool->keys.count == 1 && pool->keys.items[0].parts.count == 1;
+    *preview = (struct preview){
+        .pool = pool,
+        .members = members,
+        .count = count,
+        .placement = memory_check(ringway_placement_new(&pool->placement, members, count)),
+        .fingerprint = fingerprint,
+        .notes = write_notes(pool),
+        .trims_keys = !may_keep_blanks(pool),
+        .only_part = has_one_part ? pool->keys.items[0].parts.items : NULL,
+    };
+}
+
+void preview_close(struct preview *preview) {
+    ringway_placement_free(preview->placement);
+    json_decref(preview->notes);
+    free(preview->members);
+}
+
+static char *put_host(char *out, struct slice host) {
+    bool in_brackets = false;
+    for (size_t i = 0; i < host.length && (in_brackets || host.data[i] != ':'); i++) {
+        in_brackets = host.data[i] == '[' || (in_brackets && host.data[i] != ']');
+        *out++ = ascii_lower(host.data[i]);
+    }
+    return out;
+}
+
+struct slice preview_key(struct preview *preview, struct slice value) {
+    struct ip ip;
+    if (preview->trims_keys)
+        value = slice_trim(value);
+    if (!preview->only_part)
+        return value;
+    if (preview->only_part->kind == KEY_CLIENT_IP && ip_parse(&ip, value))
+        return slice_between(preview->key, put_ip(preview->key, &ip));
+    if (preview->only_part->kind == KEY_HOST && value.length <= sizeof preview->key)
+        return slice_between(preview->key, put_host(preview->key, value));
+    return value;
+}
+
+void preview_print_faults(const struct faults *faults) {
+    struct buffer lines = {0};
+    faults_print(faults, &lines);
+    fprintf(stderr, "%.*s", SLICE_FORMAT(buffer_bytes(&lines)));
+    buffer_clear(&lines);
+}
+
+struct config *preview_load(const char *path) {
+    struct faults faults = {0};
+    struct config *config = config_load(path, &faults);
+    if (!config)
+        preview_print_faults(&faults);
+    faults_clear(&faults);
+    return config;
+}
+
+const struct pool_config *preview_find_pool(const struct config *config, const char *name) {
+    for (size_t i = 0; i < config->pools.count; i++)
+        if (strcmp(config->pools.items[i].name, name) == 0)
+            return &config->pools.items[i];
+    return NULL;
+}
