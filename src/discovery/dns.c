@@ -64,6 +64,18 @@ static const char *describe(int status) {
     }
 }
 
+union socket_address socket_from_ip(enum family family, const struct ip *ip, uint16_t port) {
+    union socket_address socket = {0};
+    if (family == FAMILY_V4) {
+        socket.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
+        memcpy(&socket.v4.sin_addr, &ip->bytes[12], sizeof socket.v4.sin_addr);
+    } else {
+        socket.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
+        memcpy(&socket.v6.sin6_addr, ip->bytes, sizeof socket.v6.sin6_addr);
+    }
+    return socket;
+}
+
 static void ip_list_clear(struct ip_list *list) {
     free(list->items);
     *list = (struct ip_list){0};

@@ -20,6 +20,8 @@ enum family {
     FAMILY_COUNT
 };
 
+union socket_address socket_from_ip(enum family family, const struct ip *ip, uint16_t port);
+
 /* Sorted and distinct. */
 struct ip_list {
     struct ip *items;

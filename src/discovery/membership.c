@@ -66,15 +66,7 @@ static struct member *add_named_host(struct members *list, const struct member_c
 }
 
 static void add_socket(struct member *member, enum family family, const struct ip *ip) {
-    union socket_address *socket = &member->sockets[member->socket_count++];
-    in_port_t port = htons(member->config.address.port);
-    if (family == FAMILY_V4) {
-        socket->v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = port};
-        memcpy(&socket->v4.sin_addr, &ip->bytes[12], sizeof socket->v4.sin_addr);
-    } else {
-        socket->v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = port};
-        memcpy(&socket->v6.sin6_addr, ip->bytes, sizeof socket->v6.sin6_addr);
-    }
+    member->sockets[member->socket_count++] = socket_from_ip(family, ip, member->config.address.port);
 }
 
 static void add_each_address(struct members *list, const struct member_config *config,

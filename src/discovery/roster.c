@@ -2,10 +2,10 @@
 
 #include <ctype.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "discovery/record.h"
 
 static const char *check_name(struct slice name) {
     if (name.length >= MEMBER_NAME_SIZE)
@@ -13,41 +13,36 @@ static const char *check_name(struct slice name) {
     for (size_t i = 0; i < name.length; i++)
         if (iscntrl((unsigned char)name.data[i]))
             return "its name has a control character";
+    return is_text(name) ? NULL : "its name is not UTF-8";
+}
+
+const char *roster_add(struct roster *roster, struct slice name, struct slice address, double weight) {
+    struct member_config member = {.weight = weight};
+    const char *problem = address_parse(&member.address, address);
+    if (problem)
+        return problem;
+    if (member.address.kind == ADDRESS_ANY)
+        return "the host is missing; write host:port";
+    /* Or whoever can write to the registry could reach any socket on this machine. */
+    if (member.address.kind == ADDRESS_UNIX)
+        return "a registry may not name a Unix socket";
+    if (weight <= 0)
+        return "its weight must be a number above 0";
+    problem = check_name(name);
+    if (problem)
+        return problem;
+    put_slice(member.name, name.length ? name : slice_of(member.address.text));
+    roster_append(roster, &member);
     return NULL;
 }
 
-static const char *parse_member(struct member_config *member, struct slice name, struct slice address) {
-    const char *problem = address_parse(&member->address, address);
-    if (problem)
-        return problem;
-    if (member->address.kind == ADDRESS_ANY)
-        return "the host is missing; write host:port";
-    /* Or whoever can write to the registry could reach any socket on this machine. */
-    if (member->address.kind == ADDRESS_UNIX)
-        return "a registry may not name a Unix socket";
-    if (!(member->weight > 0) || !isfinite(member->weight))
-        return "its weight must be a number above 0";
-    problem = check_name(name);
-    if (!problem)
-        put_slice(member->name, name.length ? name : slice_of(member->address.text));
-    return problem;
-}
-
-void roster_add(struct roster *roster, struct slice name, struct slice address, double weight) {
-    struct member_config member = {.weight = weight};
-    const char *problem = parse_member(&member, name, address);
-    if (problem)
-        roster_skip(roster, name.length ? name : address, problem);
-    else
-        roster_append(roster, &member);
-}
-
-void roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port, double weight) {
-    bool needs_brackets = strchr(host, ':') && host[0] != '[';
-    char *address =
-        needs_brackets ? text_format("[%s]:%" PRId64, host, port) : text_format("%s:%" PRId64, host, port);
-    roster_add(roster, name ? slice_of(name) : SLICE_EMPTY, slice_of(address), weight);
+const char *roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port,
+                            double weight) {
+    bool is_bare_v6 = strchr(host, ':') && host[0] != '[';
+    char *address = text_format(is_bare_v6 ? "[%s]:%" PRId64 : "%s:%" PRId64, host, port);
+    const char *problem = roster_add(roster, slice_of(name), slice_of(address), weight);
     free(address);
+    return problem;
 }
 
 void roster_append(struct roster *roster, const struct member_config *member) {

@@ -15,11 +15,13 @@ struct roster {
     char first_skip[SOURCE_ERROR_SIZE];
 };
 
-/* Adds a backend, or skips it if it is not valid. An empty name stands for the address. */
-void roster_add(struct roster *roster, struct slice name, struct slice address, double weight);
-/* The same for a host and port that come apart. A NULL `name` stands for the address. */
-void roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port, double weight);
+/* Returns NULL, or why the backend is not valid. An empty name stands for the address. */
+const char *roster_add(struct roster *roster, struct slice name, struct slice address, double weight);
+/* The same for a host and a port that come apart. */
+const char *roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port,
+                            double weight);
 void roster_append(struct roster *roster, const struct member_config *member);
+/* Counts a bad record. */
 void roster_skip(struct roster *roster, struct slice name, const char *why);
 /* Sorts by name and leaves one backend of each, whatever order they came in. */
 void roster_sort(struct roster *roster);

@@ -1,10 +1,12 @@
 #include "discovery/source.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "discovery/record.h"
 
 enum {
     LIST_INTERVAL_MS = 250, /* Each list rebuilds a ring, so a burst of changes gives few. */
@@ -19,6 +21,14 @@ enum {
 static const struct source_type *const types[DISCOVERY_KUBERNETES + 1] = {
     [DISCOVERY_SRV] = &srv_source,
     [DISCOVERY_FILE] = &file_source,
+#ifdef HAVE_CURL
+    [DISCOVERY_CONSUL] = &consul_source,
+    [DISCOVERY_ETCD] = &etcd_source,
+    [DISCOVERY_KUBERNETES] = &kubernetes_source,
+#endif
+#ifdef HAVE_ZOOKEEPER
+    [DISCOVERY_ZOOKEEPER] = &zookeeper_source,
+#endif
 };
 
 static const char *type_name(const struct source *source) {
@@ -27,7 +37,11 @@ static const char *type_name(const struct source *source) {
 
 static void report(struct source *source, const char *message) {
     snprintf(source->last_error, sizeof source->last_error, "%s", message);
-    log_warning("pool %s: %s discovery: %s", source->pool->name, type_name(source), message);
+    if (!is_text(slice_of(source->last_error)))
+        for (char *byte = source->last_error; *byte; byte++)
+            if (!isascii(*byte))
+                *byte = '?';
+    log_warning("pool %s: %s discovery: %s", source->pool->name, type_name(source), source->last_error);
 }
 
 static void settle(struct source *source) {

@@ -58,8 +58,11 @@ static void srv_list(void *state, struct roster *roster) {
         const struct service_record *record = &srv->records[i];
         double weight = source_options(srv->source)->weights ? LARGER(record->weight, 1) : 1;
         /* The target "." says that the service is not offered. */
-        if (record->priority == lowest && record->target[0])
-            roster_add_host(roster, NULL, record->target, record->port, weight);
+        if (record->priority != lowest || !record->target[0])
+            continue;
+        const char *problem = roster_add_host(roster, "", record->target, record->port, weight);
+        if (problem)
+            roster_skip(roster, slice_of(record->target), problem);
     }
 }
 
