@@ -109,7 +109,7 @@ void finish_discovery(struct reader *reader, const struct node *table, struct di
         return;
     discovery->place = table->place;
     check_options(reader, table, discovery->type);
-    if (discovery->type == DISCOVERY_ETCD)
+    if (discovery->type == DISCOVERY_ETCD || discovery->type == DISCOVERY_ZOOKEEPER)
         check_pair(reader, table, "user", "password_file");
     finish_tls(reader, table, &discovery->tls);
     finish_addresses(reader, table, discovery);

@@ -30,9 +30,9 @@ const char *read_route_path(const struct value *value) {
 }
 
 static void report_unknown_pool(struct reader *reader, const struct node *route, const char *name,
-                                const struct names *pools) {
+                                const struct names *pools, bool may_guess) {
     struct guess guess = {.typed = slice_of(name)};
-    for (size_t i = 0; i < pools->count && reader->faults->errors < MOST_GUESSES; i++)
+    for (size_t i = 0; may_guess && i < pools->count; i++)
         guess_offer(&guess, pools->texts[i]);
     if (guess.best)
         FAULT(reader, node_place(route, "pool"), "there is no pool %s; did you mean %s?",
@@ -42,22 +42,20 @@ static void report_unknown_pool(struct reader *reader, const struct node *route,
               quoted(reader, guess.typed));
 }
 
-/* Returns whether every route has found its pool. */
-static bool link_routes(struct reader *reader, const struct node *list, struct config *config) {
+static void link_routes(struct reader *reader, const struct node *list, struct config *config) {
     const char **texts = arena_new(&reader->scratch, config->pools.count, sizeof *texts);
     for (size_t i = 0; i < config->pools.count; i++)
         texts[i] = config->pools.items[i].name;
     struct names pools = names_index(&reader->scratch, texts, config->pools.count);
 
-    bool all_found = config->routes.count == node_count(list);
+    size_t unknown = 0;
     for (size_t i = 0; i < config->routes.count; i++) {
         struct route_config *route = &config->routes.items[i];
         route->pool = route->pool_name ? names_find(&pools, route->pool_name) : NAME_ABSENT;
-        all_found &= route->pool != NAME_ABSENT;
         if (route->pool_name && route->pool == NAME_ABSENT)
-            report_unknown_pool(reader, node_item(list, i), route->pool_name, &pools);
+            report_unknown_pool(reader, node_item(list, i), route->pool_name, &pools,
+                                unknown++ < MOST_GUESSES);
     }
-    return all_found;
 }
 
 static void warn_of_unreached(struct reader *reader, const struct node *top, const struct config *config) {
@@ -87,8 +85,9 @@ void finish_routes(struct reader *reader, const struct node *top, struct config 
     if (!config->pools.count)
         return;
     if (node_count(list)) {
+        link_routes(reader, list, config);
         /* A route with a fault could look as if it matched everything. */
-        if (link_routes(reader, list, config) && !reader->faults->errors)
+        if (!reader->faults->errors)
             warn_of_unreached(reader, top, config);
     } else if (config->pools.count > 1) {
         FAULT(reader, node_find(top, "pools")->children[1].place,
