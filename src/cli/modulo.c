@@ -1,5 +1,6 @@
 #include "cli/modulo.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "base/memory.h"
@@ -53,6 +54,7 @@ double modulo_moved(const struct moves *moves, bool same_keys) {
     struct span *new = memory_new(moves->sides[NEW].count, sizeof *new);
     uint64_t old_slots = lay_out(&moves->sides[OLD], old), new_slots = lay_out(&moves->sides[NEW], new);
     uint64_t period = same_keys ? common_divisor(old_slots, new_slots) : 1;
+    assert(period > 0);
 
     double staying = 0;
     for (size_t i = 0; i < moves->party_count; i++) {

@@ -23,7 +23,7 @@ static char names[NAME_COUNT][32];
 static unsigned short seed[3] = {1, 2, 3};
 
 static size_t below(size_t limit) {
-    return (size_t)nrand48(seed) % limit;
+    return (size_t)(erand48(seed) * (double)limit);
 }
 
 static double random_weight(const struct pool *pool) {
