@@ -34,3 +34,5 @@ zookeeper_dep = cc.find_library(
 if zookeeper_dep.found()
   core_deps += declare_dependency(compile_args: ['-DHAVE_ZOOKEEPER', '-DTHREADED'])
 endif
+
+subdir('reference')

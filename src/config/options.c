@@ -17,7 +17,8 @@ static const struct option certificate_options[] = {
 };
 
 static const struct section certificate_section = {
-    "a certificate", "An item of a listener's `certificates`.",
+    .name = "certificate", .title = "a certificate",
+    .help = "An item of a listener's `certificates`.",
     HOLDS(certificate_config, certificate_options)};
 
 static const struct option listener_options[] = {
@@ -31,7 +32,8 @@ static const struct option listener_options[] = {
 };
 
 static const struct section listener_section = {
-    "a listener", "An item of `listen`. An address alone stands for the table.",
+    .name = "listener", .title = "a listener",
+    .help = "An item of `listen`. An address alone stands for the table.",
     HOLDS(listener_config, listener_options), .has_shorthand = true};
 
 static const struct option admin_options[] = {
@@ -43,7 +45,9 @@ static const struct option admin_options[] = {
 };
 
 static const struct section admin_section = {
-    "[admin]", "The admin listener.", HOLDS(admin_config, admin_options)};
+    .name = "admin", .title = "[admin]",
+    .help = "The admin listener.",
+    HOLDS(admin_config, admin_options)};
 
 /* Those that a pool may override come first. */
 enum { POOL_TIMEOUTS = 4 };
@@ -65,11 +69,15 @@ static const struct option timeouts_options[] = {
 };
 
 const struct section timeouts_section = {
-    "[timeouts]", "How long ringway waits.", HOLDS(timeouts_config, timeouts_options)};
+    .name = "timeouts", .title = "[timeouts]",
+    .help = "How long ringway waits.",
+    HOLDS(timeouts_config, timeouts_options)};
 
 static const struct section pool_timeouts_section = {
-    "[pools.NAME.timeouts]", "Overrides `[timeouts]` for one pool.", .size = sizeof(struct timeouts_config),
-    .options = timeouts_options, .count = POOL_TIMEOUTS, .inherits = true};
+    .name = "pool-timeouts", .title = "[pools.NAME.timeouts]",
+    .help = "Overrides `[timeouts]` for one pool.",
+    .size = sizeof(struct timeouts_config), .options = timeouts_options, .count = POOL_TIMEOUTS,
+    .inherits = true};
 
 static const struct option route_options[] = {
     {"host", OPTION_ROUTE_HOST, AT(route_config, host), .example = "\"*.example.com\"",
@@ -81,7 +89,8 @@ static const struct option route_options[] = {
 };
 
 static const struct section route_section = {
-    "[[routes]]", "The first route that matches wins. A request that matches none gets 404.",
+    .name = "route", .title = "[[routes]]",
+    .help = "The first route that matches wins. A request that matches none gets 404.",
     HOLDS(route_config, route_options)};
 
 static const struct option backend_options[] = {
@@ -99,7 +108,8 @@ static const struct option backend_options[] = {
 };
 
 const struct section backend_section = {
-    "a backend", "An item of `backends`. An address alone stands for the table.",
+    .name = "backend", .title = "a backend",
+    .help = "An item of `backends`. An address alone stands for the table.",
     HOLDS(member_config, backend_options), .has_shorthand = true};
 
 static const struct option tls_options[] = {
@@ -116,7 +126,8 @@ static const struct option tls_options[] = {
 };
 
 static const struct section tls_section = {
-    "a tls table", "TLS to a pool's backends or to its registry. `tls = true` takes the defaults.",
+    .name = "tls", .title = "a tls table",
+    .help = "TLS to a pool's backends or to its registry. `tls = true` takes the defaults.",
     HOLDS(tls_config, tls_options), .has_switch = true};
 
 static const struct option edits_options[] = {
@@ -127,8 +138,8 @@ static const struct option edits_options[] = {
 };
 
 static const struct section edits_section = {
-    "request_headers and response_headers",
-    "Changes to a head. Framing and hop-by-hop fields are refused. `Host` may be set, but not removed.",
+    .name = "edits", .title = "request_headers and response_headers",
+    .help = "Framing and hop-by-hop fields are refused. `Host` may be set, but not removed.",
     HOLDS(edits_config, edits_options)};
 
 static const struct option health_options[] = {
@@ -149,7 +160,8 @@ static const struct option health_options[] = {
 };
 
 static const struct section health_section = {
-    "[pools.NAME.health]", "Probes of a pool's backends.",
+    .name = "health", .title = "[pools.NAME.health]",
+    .help = "Probes of a pool's backends.",
     HOLDS(health_config, health_options), .has_switch = true};
 
 static const char *const discovery_names[] = {
@@ -205,7 +217,8 @@ static const struct option discovery_options[] = {
 };
 
 const struct section discovery_section = {
-    "[pools.NAME.discovery]", "A source of backends, which add to those in `backends`.",
+    .name = "discovery", .title = "[pools.NAME.discovery]",
+    .help = "A source of backends, which add to those in `backends`.",
     HOLDS(discovery_config, discovery_options)};
 
 static const char *const algorithm_names[] = {
@@ -258,7 +271,9 @@ static const struct option pool_options[] = {
 };
 
 static const struct section pool_section = {
-    "[pools.NAME]", "Backends that share a space of keys.", HOLDS(pool_config, pool_options)};
+    .name = "pool", .title = "[pools.NAME]",
+    .help = "Backends that share a space of keys.",
+    HOLDS(pool_config, pool_options)};
 
 static const char *const io_names[] = {
     [IO_AUTO] = "auto", [IO_URING] = "io_uring", [IO_LIBUV] = "libuv", NULL};
@@ -292,7 +307,9 @@ static const struct option top_options[] = {
 };
 
 const struct section top_section = {
-    "the top level", "These stand above the first `[table]` header.", HOLDS(config, top_options)};
+    .name = "top", .title = "the top level",
+    .help = "These stand above the first `[table]` header.",
+    HOLDS(config, top_options)};
 
 static const struct option members_options[] = {
     {"backends", OPTION_TABLE, SHAPE_LIST, .section = &backend_section, .required = true,
@@ -300,7 +317,7 @@ static const struct option members_options[] = {
 };
 
 const struct section members_section = {
-    "a discovery file", .options = members_options, .count = COUNT_OF(members_options)};
+    .title = "a discovery file", .options = members_options, .count = COUNT_OF(members_options)};
 
 const struct section *const all_sections[] = {
     &top_section, &listener_section, &certificate_section, &admin_section, &timeouts_section, &route_section,

@@ -64,6 +64,7 @@ struct option {
 };
 
 struct section {
+    const char *name;  /* For links. */
     const char *title; /* Completes "belongs in". */
     const char *help;
     size_t size;
