@@ -10,16 +10,18 @@ static bool continues_character(char byte) {
     return (byte & 0xc0) == 0x80;
 }
 
-const char *quoted(struct reader *reader, struct slice text) {
-    struct buffer out = {0};
-    const char *credentials_end = memrchr(text.data, '@', text.length);
-    const char *query = memchr(text.data, '?', text.length);
-    struct slice safe = slice_between(text.data, query ? query : slice_end(text));
-    if (credentials_end) {
-        buffer_append(&out, SLICE("..."));
-        safe = slice_between(SMALLER(credentials_end, slice_end(safe)), slice_end(safe));
-    }
+/* A URL can hold secrets before an "@", and after a "?" or "#". */
+static struct slice without_secrets(struct slice text) {
+    const char *start = memrchr(text.data, '@', text.length);
+    const char *end = text.data;
+    while (end < slice_end(text) && *end != '?' && *end != '#')
+        end++;
+    return slice_between(start ? SMALLER(start, end) : text.data, end);
+}
 
+const char *quoted(struct reader *reader, struct slice text) {
+    struct slice safe = without_secrets(text);
+    struct buffer out = {0};
     size_t i = 0;
     for (; i < safe.length && (i < LONGEST_QUOTE || continues_character(safe.data[i])); i++) {
         struct slice byte = {&safe.data[i], 1};
@@ -28,9 +30,9 @@ const char *quoted(struct reader *reader, struct slice text) {
         else
             buffer_append(&out, byte);
     }
-    const char *rest = query ? "?..." : "";
-    const char *quote = arena_format(&reader->scratch, "\"%.*s%s\"", SLICE_FORMAT(buffer_bytes(&out)),
-                                     i < safe.length ? "..." : rest);
+    const char *quote =
+        arena_format(&reader->scratch, "\"%s%.*s%s\"", safe.data > text.data ? "..." : "",
+                     SLICE_FORMAT(buffer_bytes(&out)), safe.data + i < slice_end(text) ? "..." : "");
     buffer_clear(&out);
     return quote;
 }

@@ -1,0 +1,12 @@
+foreach name : ['values', 'members', 'path']
+  test(
+    'config ' + name,
+    executable(
+      name,
+      name + '.c',
+      include_directories: include_directories('..'),
+      dependencies: [check_dep, core_dep],
+    ),
+    timeout: 300,
+  )
+endforeach
