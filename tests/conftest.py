@@ -1,5 +1,6 @@
 """The fixtures of the black-box tests. harness/__init__.py says how to write one."""
 
+import contextlib
 import ctypes
 import os
 import resource
@@ -9,6 +10,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Lab  # noqa: E402
+from harness.site import Site, pairs_of  # noqa: E402
 
 
 def pytest_addoption(parser):
@@ -17,6 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure():
+    os.environ["PATH"] += ":/usr/sbin"
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
@@ -47,3 +50,32 @@ def lab(request):
 @pytest.fixture
 def long(request):
     return request.config.getoption("--long")
+
+
+@pytest.fixture(params=pairs_of(), ids=str)
+def pair(request):
+    """Runs a test over all four pairs of HTTP versions, with and without TLS."""
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "bytewise"])
+def pace(request):
+    """Runs a test once with whole writes and once a byte at a time, on both sides. `site` follows it."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def sites():
+    with contextlib.ExitStack() as labs:
+        yield {}, labs
+
+
+@pytest.fixture
+def site(request, sites, io, pair):
+    known, labs = sites
+    site = known.get((io, pair.backend))
+    if not site or site.spoiled:
+        site = known[io, pair.backend] = Site(labs.enter_context(Lab(io)), pair.backend)
+    site.begin(pair.client, "pace" in request.fixturenames and request.getfixturevalue("pace"))
+    yield site
+    site.end()

@@ -8,6 +8,7 @@ lab.py     owns all that a test starts, and ends it in order
 ringway.py the program: its config, log, status, signals and resources
 backend.py servers whose answers are a function of the test's
 client.py  a connection to the proxy, in any protocol
+site.py    one ringway for many short tests, over every pair of protocols
 message.py heads, and the stream interface that http1.py and http2.py implement
 wire.py    a socket: exact bytes, pace, half-close and reset
 

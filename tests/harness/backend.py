@@ -117,6 +117,9 @@ class Backend:
             self._acceptor.join()
             self._listener.close()
             self._listener = None
+        self.drop_connections()
+
+    def drop_connections(self):
         for wire in list(self.wires):
             wire.reset()
 

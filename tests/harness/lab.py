@@ -70,18 +70,33 @@ class Lab:
     def backends(self, count, handler=echo, **options):
         return [self.backend(handler, **options) for _ in range(count)]
 
+    def black_hole(self):
+        """An address at which a connect hangs, because its listener's queue is full."""
+        where = ("127.0.0.1", self.port())
+        self.cleanup.enter_context(socket.create_server(where, backlog=0))
+        self.cleanup.enter_context(socket.create_connection(where))
+        return "%s:%d" % where
+
     def pool(self, backends, protocol="http1", **options):
         """A pool's config, keyed by the field X-Key."""
         version, _, tls = protocol.partition("+")
         return {"key": "header:X-Key", "backends": backends, "protocol": version,
                 "tls": {"ca": self.authority.path} if tls else None, **options}
 
+    def listener(self, port, protocol="http1"):
+        certificates = [self.certificate] if "tls" in protocol else None
+        return {"address": f"127.0.0.1:{port}", "certificates": certificates}
+
+    def pair(self, pair, handler=echo, count=1, pool=None, **top):
+        """A ringway that speaks a Pair of protocols, and its backends."""
+        backends = self.backends(count, handler, protocol=pair.backend)
+        return self.proxy(backends, {"protocol": pair.backend, **(pool or {})}, pair.client, **top), *backends
+
     def prepare(self, config, protocol="http1", listener=None):
         """A ringway that is not launched yet. Unless `config` says otherwise it has one worker, an admin
         listener, and one listener for `protocol`, with the further options in `listener`."""
         port, admin_port = self.port(), self.port()
-        listen = {"address": f"127.0.0.1:{port}",
-                  "certificates": [self.certificate] if "tls" in protocol else None, **(listener or {})}
+        listen = {**self.listener(port, protocol), **(listener or {})}
         admin = {"listen": f"127.0.0.1:{admin_port}", **config.get("admin", {})}
         config = {"listen": [listen], "workers": 1, "io": self.io, **config, "admin": admin}
         proxy = Ringway(self, config, port, admin_port, protocol)

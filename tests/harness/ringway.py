@@ -182,6 +182,10 @@ class Ringway:
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
+    def sockets(self):
+        paths = Path(f"/proc/{self.process.pid}/fd").iterdir()
+        return sum(path.is_socket() for path in paths)
+
     def rss_bytes(self, peak=False):
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(re.search(rf"{'VmHWM' if peak else 'VmRSS'}:\s+(\d+)", status)[1]) * 1024

@@ -1,0 +1,263 @@
+"""Clients and backends stall, split their writes, half-close and reset at random points.
+
+Whatever they do, no message is crossed or corrupted, none that was cut looks complete, no POST arrives twice,
+and counts and descriptors return to rest. --seed fixes what each request does, but not their timing.
+"""
+
+import collections
+import contextlib
+import itertools
+import random
+import time
+import zlib
+
+import pytest
+from h2.errors import ErrorCodes
+
+from harness import PROGRAM, Background, program_from, wait_until
+from harness.load import Load
+from harness.site import pairs_of
+
+NOISE = random.Random(6).randbytes(1 << 20)
+CLIENTS = 8
+# In the long mode, by how many sides speak HTTP/2, which is slow in Python. In all, over a million.
+LONG_REQUESTS = [190_000, 28_000, 12_000]
+
+CLIENT_FAULTS = ["reset", "reset connection", "half-close", "abandon", "half-close after"]
+BACKEND_FAULTS = ["reset", "reset connection", "close", "drop unread", "close after", "answer early",
+                  "refuse"]
+
+
+class Message:
+    """A body, and how its sender behaves."""
+
+    def __init__(self, dice, number, faults, has_body=True):
+        size = dice.choices([0, 100, 3000, 70_000, 400_000], [10, 60, 28, 1.8, 0.2])[0] * has_body
+        size, start = dice.randint(min(size, 1), size), dice.randrange(len(NOISE) // 2)
+        self.body = NOISE[start:start + size]
+        self.fields = {"X-Id": number, "X-Checksum": zlib.crc32(self.body, number)}
+        if dice.random() < 0.6:
+            self.fields["Content-Length"] = size
+        self.cuts = sorted(dice.randint(0, size) for _ in range(dice.choice([0, 0, 0, 1, 3])))
+        self.stall_seconds = dice.random() * 0.01 if dice.random() < 0.03 else 0
+        self.dribbles = dice.random() < 0.002
+        self.fault = dice.choice(faults) if dice.random() < 0.04 else None
+        self.is_cut = self.fault in ("reset", "reset connection", "close", "half-close") and size > 0
+        self.sent_size = dice.randrange(size) if self.is_cut else size
+
+    def send_body(self, stream, wire):
+        for start, end in itertools.pairwise([0, *self.cuts, len(self.body)]):
+            stream.send_data(self.body[start:min(end, self.sent_size)])
+            self.stall()
+        if not self.is_cut:
+            stream.send_end()
+        if self.fault == "reset":
+            stream.reset()
+        elif self.fault == "reset connection":
+            wire.reset()
+        elif self.fault in ("close", "close after"):
+            wire.close()
+        elif self.fault in ("half-close", "half-close after"):
+            wire.half_close()
+
+    def stall(self):
+        if self.stall_seconds:
+            time.sleep(self.stall_seconds)
+
+    def verify(self, stream):
+        """Reads it from the other end. Raises ConnectionError if it is visibly cut."""
+        for name in ("X-Id", "X-Checksum"):
+            assert stream.received[name] == str(self.fields[name]), "crossed"
+        size = 0
+        while data := stream.read_some():
+            assert data == self.body[size:size + len(data)], "corrupted"
+            size += len(data)
+            self.stall()
+        assert size == len(self.body) and not self.is_cut, "cut, but looks complete"
+
+
+class Exchange:
+    def __init__(self, seed, number):
+        dice = random.Random(seed << 32 | number)
+        self.number = number
+        self.method = dice.choice(["GET", "GET", "POST", "PUT"])
+        self.request = Message(dice, number, CLIENT_FAULTS, self.method != "GET")
+        self.response = Message(dice, number, BACKEND_FAULTS)
+        self.follows_at_once = self.method == "GET" and dice.random() < 0.3  # Pipelined, or multiplexed.
+        self.is_plain = not self.request.fault and not self.response.fault
+        self.arrivals = 0
+        self.refused = False
+
+
+class Chaos:
+    def __init__(self, seed):
+        self.seed = seed
+        self.numbers = itertools.count()
+        self.recent = {}
+        self.outcomes = collections.Counter()
+
+    def serve(self, stream):
+        exchange, wire = self.recent[int(stream.request.target[1:])], stream.request.wire
+        response = exchange.response
+        if response.fault == "refuse" and stream.request.version == "HTTP/2" and not exchange.refused:
+            exchange.refused = True
+            return stream.reset(ErrorCodes.REFUSED_STREAM)
+        exchange.arrivals += 1
+        assert stream.request.method == exchange.method
+        assert exchange.method != "POST" or exchange.arrivals == 1, f"POST {exchange.number} came twice"
+        if response.fault == "drop unread" and exchange.arrivals == 1:
+            return stream.reset()
+        if response.fault != "answer early":
+            exchange.request.verify(stream)
+        response.stall()
+        wire.dribble = response.dribbles
+        stream.start_response(fields=response.fields)
+        response.send_body(stream, wire)
+        if response.fault == "answer early":
+            exchange.request.verify(stream)
+
+    def next_exchange(self):
+        number = next(self.numbers)
+        self.recent.pop(number - 20_000, None)
+        self.recent[number] = Exchange(self.seed, number)
+        return self.recent[number]
+
+    def send(self, client, exchange):
+        request = exchange.request
+        client.wire.dribble = request.dribbles
+        stream = client.start(exchange.method, f"/{exchange.number}", request.fields, exchange.number % 97)
+        with contextlib.suppress(ConnectionError):  # An answer may have come all the same.
+            request.send_body(stream, client.wire)
+        return stream
+
+    def receive(self, stream, exchange):
+        """Returns what became of it."""
+        if exchange.request.fault in ("reset", "reset connection"):
+            return "abandoned"
+        response = stream.read_final_head()
+        if exchange.request.fault == "abandon":
+            stream.reset()
+            return "abandoned"
+        if response.backend is None:
+            assert response.status in (502, 503) or (response.status == 400 and exchange.request.is_cut)
+            stream.read_body()
+            return "error"
+        exchange.response.verify(stream)
+        return "intact"
+
+    def converse(self, client, total):
+        """Uses one connection for as long as it lasts. Returns whether there is more to do."""
+        while True:
+            batch = [self.next_exchange()]
+            while batch[-1].follows_at_once and not batch[-1].request.fault:
+                batch.append(self.next_exchange())
+            outcomes = []
+            with contextlib.suppress(ConnectionError):
+                streams = [self.send(client, exchange) for exchange in batch]
+                for stream, exchange in zip(streams, batch):
+                    outcomes.append(self.receive(stream, exchange))
+            for exchange, outcome in itertools.zip_longest(batch, outcomes, fillvalue="cut"):
+                self.outcomes[outcome, exchange.is_plain] += 1
+            if batch[-1].number >= total:
+                return False
+            if len(outcomes) < len(batch) or (not client.http2 and (
+                    batch[-1].request.fault or "Connection" in streams[-1].response)):
+                return True
+
+    def run(self, proxy, total):
+        def work():
+            more = True
+            while more:
+                with proxy.client() as client:
+                    more = self.converse(client, total)
+
+        for worker in [Background(work) for _ in range(CLIENTS)]:
+            worker.result(3600)
+        proxy.close_clients()
+
+
+def run_chaos(lab, pair, seed, total, program, meanwhile=lambda proxy, backends: contextlib.nullcontext()):
+    """Returns the resident memory after the first fifth of the run, and at its end."""
+    chaos = Chaos(seed)
+    proxy, *backends = lab.pair(pair, chaos.serve, 3, {"health": False}, workers=2, program=program,
+                                timeouts={"backend_idle": "200ms"})
+    sockets = proxy.sockets()
+    with meanwhile(proxy, backends):
+        chaos.run(proxy, total // 5)
+        warm = proxy.rss_bytes()
+        chaos.run(proxy, total)
+    proxy.wait_for_rest()
+    wait_until(lambda: proxy.sockets() <= sockets, "descriptors to return to rest")
+
+    outcomes = chaos.outcomes
+    print(f"{outcomes.total()} requests; (outcome, had no fault of its own): {sorted(outcomes.items())}")
+    plain = sum(count for (_, is_plain), count in outcomes.items() if is_plain)
+    assert outcomes["intact", True] >= 0.85 * plain, "too many suffered from the faults of others"
+    assert outcomes["cut", False] and outcomes["abandoned", False]
+    return warm, proxy.rss_bytes()
+
+
+@pytest.fixture
+def seed(request):
+    return request.config.getoption("--seed")
+
+
+def test_chaos(lab, io, pair, seed):
+    run_chaos(lab, pair, seed, 1000, PROGRAM)
+
+
+def test_memory_stays_flat_in_long_chaos(lab, io, pair, seed, long):
+    if not long:
+        pytest.skip("needs --long")
+    total = LONG_REQUESTS[str(pair).count("http2")]
+    warm, final = run_chaos(lab, pair, seed, total, program_from("RINGWAY_RELEASE"))
+    print(f"resident: {warm / 1e6:.1f} MB after a fifth, {final / 1e6:.1f} MB at the end")
+    assert final - warm < 4e6
+
+
+@contextlib.contextmanager
+def changing_everything(proxy, backends):
+    """Keeps the control thread busy with what the workers share."""
+    def change():
+        pool = proxy.config["pools"]["web"]
+        for count in itertools.takewhile(lambda _: running, itertools.count()):
+            pool["health"] = {"interval": "10ms"} if count % 2 else False
+            pool["backends"] = [backends[0].member(weight=1 + count % 3),
+                                backends[1].member(drain=count % 4 == 0),
+                                *backends[2:2 + count % 2]]
+            proxy.reload()
+            assert proxy.admin("/metrics").status == 200
+            time.sleep(0.05)
+
+    running = True
+    changes = Background(change)
+    try:
+        yield
+    finally:
+        running = False
+        changes.result()
+
+
+@pytest.mark.parametrize("pair",
+                         pairs_of(["http1"], ["http1"], [""]) + pairs_of(["http2"], ["http2"], ["+tls"]),
+                         ids=str)
+@pytest.mark.parametrize("build", ["RINGWAY", "RINGWAY_TSAN"])
+def test_chaos_during_reloads(lab, io, pair, seed, build):
+    run_chaos(lab, pair, seed, 1000, PROGRAM if build == "RINGWAY" else program_from(build),
+              changing_everything)
+
+
+def test_workers_share_load_and_health_without_a_race(lab, io):
+    victim, *_ = backends = lab.backends(3)
+    pool = {"load_floor": 1, "max_inflight": 50, "ramp": "100ms",
+            "health": {"path": "/healthz", "interval": "20ms"}}
+    proxy = lab.proxy(backends, pool, workers=4, program=program_from("RINGWAY_TSAN"), request_id=True,
+                      access_log=lab.folder / "access.log")
+    with Load(proxy, ["hot", None, *"abcdefgh"], clients=10) as load:
+        for _ in range(3):
+            load.wait_for(200)
+            victim.stop()
+            proxy.wait_for_state(victim, "down")
+            victim.start()
+            proxy.wait_for_state(victim, "up")
+    assert load.statuses <= {200, 502} and proxy.pool()["spilled"] > 0

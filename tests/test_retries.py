@@ -1,0 +1,152 @@
+"""Reaching a backend, and going on along the ring when that fails."""
+
+import pytest
+
+from harness import Gate, echo, wait_until
+from harness.load import Load
+from harness.site import without_tls
+
+NO_PROBES = {"health": False}
+KEYS = [f"user-{number}" for number in range(120)]
+
+
+def dies(stream):
+    stream.read_body()
+    stream.request.wire.reset()
+
+
+def in_key_order(proxy, backends, key="k"):
+    order = proxy.choices([key], len(backends) - 1)[key]
+    return sorted(backends, key=lambda backend: order.index(backend.name))
+
+
+def test_every_kind_of_address(lab, io):
+    backends = [lab.backend(), lab.backend(host="::1"), lab.backend(host="unix"), lab.backend(),
+                lab.backend()]
+    members = [*backends[:3], backends[3].member(address=f"localhost:{backends[3].port}"),
+               backends[4].member(address=f"http://{backends[4].address}/")]
+    proxy = lab.proxy(members, {"health": {"path": "/healthz"}})
+    for backend in backends:
+        proxy.wait_for_state(backend, "up")
+    assert proxy.placement(KEYS) == proxy.owners(KEYS)
+    wait_until(lambda: all(backend.probes for backend in backends), "a probe of each")
+
+
+def test_both_families_of_a_hostname_are_tried(lab, io):
+    port = lab.port()
+    lab.spawn(["dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--pid-file=", "--no-resolv",
+               "--no-hosts", "--bind-interfaces", "--listen-address=127.0.0.1", f"--port={port}",
+               "--local=/test/", "--host-record=dual.test,127.0.0.1,::1"], port)
+    backends = [lab.backend(), lab.backend(host="::1")]
+    proxy = lab.proxy([backend.member(address=f"dual.test:{backend.port}") for backend in backends],
+                      {"health": {"interval": "50ms"}}, resolvers=f"127.0.0.1:{port}")
+    for backend in backends:
+        proxy.wait_for_state(backend, "up")
+    assert proxy.placement(KEYS) == proxy.owners(KEYS)
+
+
+def test_an_unwritten_request_goes_to_the_next_choice_whatever_it_is(lab, io, pair):
+    proxy, *backends = lab.pair(pair, count=4, pool=NO_PROBES)
+    first, second, third, _ = in_key_order(proxy, backends)
+    first.stop()
+    second.stop()
+    response = proxy.request("POST", body=b"x" * 500_000, key="k")
+    assert (response.backend, response.body) == (third.name, b"x" * 500_000)
+    assert proxy.pool()["retried"] >= 1 and proxy.members()[first.name]["failures"] == 1
+
+
+@without_tls
+def test_a_written_request_is_repeated_only_if_that_is_safe(lab, io, pair):
+    proxy, *backends = lab.pair(pair, count=2, pool=NO_PROBES)
+    first, second = in_key_order(proxy, backends)
+    first.handler = dies
+    for method, size, repeated in [
+        ("GET", 0, True), ("HEAD", 0, True), ("OPTIONS", 0, True), ("TRACE", 0, True), ("DELETE", 0, True),
+        ("PUT", 10, True), ("PUT", 65536, True), ("PUT", 400_000, False),
+        ("POST", 0, False), ("POST", 10, False), ("PATCH", 10, False), ("PURGE", 0, False),
+    ]:
+        first.requests, second.requests = [], []
+        response = proxy.request(method, body=b"x" * size or None, key="k")
+        assert response.status == (200 if repeated else 502), (method, size)
+        assert len(first.requests) == 1
+        assert [request.body for request in second.requests] == [b"x" * size] * repeated
+
+
+@without_tls
+def test_a_repeated_request_keeps_its_streamed_body_and_trailers(lab, io, pair):
+    proxy, *backends = lab.pair(pair, count=2, pool=NO_PROBES)
+    first, second = in_key_order(proxy, backends)
+    first.handler = dies
+    stream = proxy.client().start("PUT", key="k")
+    stream.send_data(b"body")
+    stream.send_end({"x-sum": "1"})
+    assert stream.read_response().text == "body"
+    assert second.requests[0].trailers == [("x-sum", "1")]
+    assert second.requests[0].fields == first.requests[0].fields
+
+
+@without_tls
+def test_an_upload_moves_to_the_next_choice_half_way(lab, io, pair):
+    proxy, *backends = lab.pair(pair, count=2, pool=NO_PROBES)
+    first, second = in_key_order(proxy, backends)
+    first.handler = lambda stream: (stream.read_exactly(3), stream.request.wire.reset())
+    stream = proxy.client().start("PUT", fields={"Content-Length": 6}, key="k")
+    stream.send_data(b"one")
+    wait_until(lambda: second.requests, "the retry")
+    stream.send_data(b"two")
+    stream.send_end()
+    assert stream.read_response().text == "onetwo"
+
+
+@pytest.mark.parametrize("retries", [0, 1, None])
+def test_retries_follow_the_keys_order_up_to_their_limit(lab, retries):
+    backends = lab.backends(5, dies)
+    proxy = lab.proxy(backends, {"retries": retries})
+    assert proxy.get(key="k").status == 502
+    tried = 1 + (2 if retries is None else retries)
+    counts = [len(backend.requests) for backend in in_key_order(proxy, backends)]
+    assert counts == [1] * tried + [0] * (5 - tried)
+
+
+def test_a_stale_connection_is_retried_on_the_same_backend_first(lab, io):
+    backends = lab.backends(3)
+    proxy = lab.proxy(backends, {"retries": 0}, timeouts={"backend_idle": "1m"})
+    owner = in_key_order(proxy, backends)[0]
+    gate = owner.handler = Gate()
+    streams = [proxy.client().send_request(key="k") for _ in range(5)]
+    gate.wait_for(5)
+    gate.open()
+    assert [stream.read_response().status for stream in streams] == [200] * 5
+
+    stale = owner.connections
+    owner.handler = lambda stream: dies(stream) if stream.wire in stale else echo(stream)
+    assert proxy.get(key="k").backend == owner.name
+
+
+@pytest.mark.parametrize("handler, status", [
+    (lambda stream: stream.respond(503), 503),
+    (lambda stream: (stream.start_response(103), stream.wire.close()), 502),
+], ids=["error-status", "interim"])
+def test_a_request_that_got_any_answer_is_not_repeated(lab, handler, status):
+    backends = lab.backends(3, handler)
+    assert lab.proxy(backends).get(key="k").status == status
+    assert sum(len(backend.requests) for backend in backends) == 1
+
+
+def test_killing_a_backend_under_load_loses_nothing_and_moves_only_its_keys(lab, io):
+    victim, *_ = backends = lab.backends(4, lambda stream: stream.respond())
+    proxy = lab.proxy(backends, {"health": {"interval": "50ms"}}, workers=2)
+    choices = proxy.choices(KEYS, 1)
+    with Load(proxy, KEYS, clients=8) as load:
+        for _ in range(2):
+            load.wait_for(150)
+            victim.stop()
+            proxy.wait_for_state(victim, "down")
+            load.wait_for(150)
+            victim.start()
+            proxy.wait_for_state(victim, "up")
+    assert load.statuses == {200}
+    for key, _, backend in load.answers:
+        assert backend in choices[key][:2 if choices[key][0] == victim.name else 1]
+    assert proxy.placement(KEYS) == proxy.owners(KEYS)
+    proxy.wait_for_rest()

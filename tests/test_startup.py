@@ -1,0 +1,71 @@
+"""Starting where a port is taken or io_uring is refused."""
+
+import os
+import socket
+import sys
+
+import pytest
+
+from harness import run
+
+# Execs its arguments under a seccomp filter that refuses io_uring_setup, as Docker's default profile does.
+WITHOUT_IO_URING = [sys.executable, "-c", """
+import ctypes, errno, os, struct, sys
+LOAD, JUMP_IF_EQUAL, RETURN, FAIL, ALLOW = 0x20, 0x15, 0x06, 0x50000, 0x7fff0000
+IO_URING_SETUP, SET_NO_NEW_PRIVS, SET_SECCOMP, FILTER = 425, 38, 22, 2
+steps = [(LOAD, 0, 0, 0), (JUMP_IF_EQUAL, 0, 1, IO_URING_SETUP), (RETURN, 0, 0, FAIL | errno.EPERM),
+         (RETURN, 0, 0, ALLOW)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl = ctypes.CDLL(None).prctl
+assert prctl(SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0
+assert prctl(SET_SECCOMP, FILTER, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0) == 0
+os.execv(sys.argv[1], sys.argv[1:])
+"""]
+
+
+def test_status_names_the_io_and_the_workers(lab, io):
+    status = lab.proxy([lab.backend()], workers=3).status()
+    assert (status["io"], status["workers"]) == (io, 3)
+
+
+def test_workers_default_to_the_cpus_allowed(lab):
+    cpu = str(min(os.sched_getaffinity(0)))
+    proxy = lab.proxy([lab.backend()], workers=None, wrapper=["taskset", "--cpu-list", cpu])
+    assert proxy.status()["workers"] == 1
+
+
+def test_auto_falls_back_with_one_line_where_io_uring_is_refused(lab):
+    proxy = lab.proxy([lab.backend()], workers=3, wrapper=WITHOUT_IO_URING)
+    assert proxy.get().status == 200 and proxy.status()["io"] == "libuv"
+    assert len(proxy.log_lines("io_uring", "libuv")) == 1
+
+
+def test_io_uring_by_name_fails_where_it_is_refused(lab):
+    proxy = lab.prepare({"io": "io_uring", "pools": {"web": lab.pool([lab.backend()])}})
+    assert proxy.launch(wrapper=WITHOUT_IO_URING, wait=False).wait_for_exit() == 1
+    assert proxy.log_lines("io_uring", "not permitted")
+
+
+@pytest.mark.parametrize("which", ["port", "admin_port"])
+def test_a_port_in_use_is_a_clear_error(lab, io, which):
+    proxy = lab.prepare({"pools": {"web": lab.pool([lab.backend()])}})
+    with socket.create_server(("127.0.0.1", getattr(proxy, which))):
+        done = run("run", proxy.config_path)
+    assert done.returncode == 1 and f"127.0.0.1:{getattr(proxy, which)}" in done.stderr
+    assert "in use" in done.stderr and "ready" not in done.stderr
+
+
+def test_a_port_in_use_by_another_ringway_is_not_shared(lab, io):
+    first = lab.proxy([lab.backend()], workers=2)
+    second = lab.prepare({**first.config, "admin": {"listen": False}})
+    done = run("run", second.config_path)
+    assert done.returncode == 1 and "in use" in done.stderr
+    assert first.get().status == 200
+
+
+def test_a_restart_gets_its_port_back_at_once(lab, io):
+    proxy = lab.proxy([lab.backend()])
+    for _ in range(3):
+        assert proxy.get(fields={"Connection": "close"}).status == 200
+        proxy.stop()
+        proxy.launch()
