@@ -26,8 +26,6 @@ const char *roster_add(struct roster *roster, struct slice name, struct slice ad
     /* Or whoever can write to the registry could reach any socket on this machine. */
     if (member.address.kind == ADDRESS_UNIX)
         return "a registry may not name a Unix socket";
-    if (weight <= 0)
-        return "its weight must be a number above 0";
     problem = check_name(name);
     if (problem)
         return problem;
@@ -73,14 +71,25 @@ static int compare_members(const void *left, const void *right) {
     return order ? order : (a->weight < b->weight) - (a->weight > b->weight);
 }
 
-void roster_sort(struct roster *roster) {
-    if (!roster->count)
-        return;
-    qsort(roster->items, roster->count, sizeof *roster->items, compare_members);
-    size_t kept = 1;
-    for (size_t i = 1; i < roster->count; i++)
-        if (strcmp(roster->items[kept - 1].name, roster->items[i].name) != 0)
+static bool is_placeable(struct roster *roster, const struct ringway_options *placement,
+                         const struct member_config *member) {
+    struct ringway_error error;
+    struct ringway_member alone = {.name = member->name, .weight = member->weight};
+    if (ringway_validate(placement, &alone, 1, &error))
+        return true;
+    roster_skip(roster, slice_of(member->name), error.message);
+    return false;
+}
+
+void roster_finish(struct roster *roster, const struct ringway_options *placement) {
+    if (roster->count)
+        qsort(roster->items, roster->count, sizeof *roster->items, compare_members);
+    size_t kept = 0;
+    for (size_t i = 0; i < roster->count; i++) {
+        bool is_repeat = kept && strcmp(roster->items[kept - 1].name, roster->items[i].name) == 0;
+        if (!is_repeat && is_placeable(roster, placement, &roster->items[i]))
             roster->items[kept++] = roster->items[i];
+    }
     roster->count = kept;
 }
 

@@ -23,8 +23,9 @@ const char *roster_add_host(struct roster *roster, const char *name, const char 
 void roster_append(struct roster *roster, const struct member_config *member);
 /* Counts a bad record. */
 void roster_skip(struct roster *roster, struct slice name, const char *why);
-/* Sorts by name and leaves one backend of each, whatever order they came in. */
-void roster_sort(struct roster *roster);
+/* Sorts by name and leaves one backend of each, whatever order they came in. Skips those whose weight the
+ * placement does not take. */
+void roster_finish(struct roster *roster, const struct ringway_options *placement);
 bool roster_equals(const struct roster *a, const struct roster *b);
 void roster_clear(struct roster *roster);
 

@@ -122,7 +122,7 @@ static void on_list_due(struct deadline *deadline) {
     struct roster roster = {0};
     source->type->list(source->state, &roster);
     source->listed_ms = clock_now_ms();
-    roster_sort(&roster);
+    roster_finish(&roster, &source->pool->placement);
     char *objection = find_objection(source, &roster);
     if (objection) {
         count_error(source, objection);
@@ -143,8 +143,10 @@ static void schedule_list(struct source *source) {
 }
 
 void source_confirm(struct source *source) {
-    if (source->is_failing)
+    if (source->is_failing) {
         source->recovered_ms = clock_now_ms();
+        log_info("pool %s: %s discovery works again", source->pool->name, type_name(source));
+    }
     source->is_failing = false;
     if (is_current(source) && !deadline_is_set(&source->next_list))
         source->current_ms = clock_now_ms();
@@ -223,14 +225,15 @@ struct source *source_new(uv_loop_t *loop, struct dns *dns, void (*on_change)(vo
 void source_configure(struct source *source, const struct pool_config *pool) {
     bool is_same = source->pool && same_options(source_options(source), &pool->discovery);
     source->pool = pool;
+    roster_finish(&source->roster, &pool->placement);
     if (is_same) {
-        if (source->is_refused) /* The list may fit now. */
+        if (source->listed_ms) /* What was refused or skipped may fit now. */
             schedule_list(source);
         return;
     }
     stop(source);
     source->is_settled = source->is_failing = source->is_refused = false;
-    source->recovered_ms = 0;
+    source->recovered_ms = source->listed_ms = 0;
     source->last_error[0] = '\0';
     source->type = types[pool->discovery.type];
     source->state = source->type->open(source);
