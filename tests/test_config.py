@@ -116,6 +116,7 @@ WRONG_SHAPE = [
 
 # Only `check` sees these.
 WRONG_SENSE = [
+    (top("request_id = fals^"), "saw 'fals\\u000a'"),
     (top('io = ^auto'), "straight quotes"),
     (top('io = ^\u201cauto\u201d'), "straight quotes"),
     (top("^" + "a." * 100_000 + "a = 1"), "at most 16 parts"),

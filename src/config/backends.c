@@ -54,7 +54,7 @@ static void check_placement(struct reader *reader, const struct node *list, stru
     size_t count = pool->backends.count;
     struct ringway_member *members = arena_new(&reader->scratch, count, sizeof *members);
     for (size_t i = 0; i < count; i++) {
-        if (!backends[i].name[0] || !backends[i].weight)
+        if (!backends[i].name[0] || backends[i].weight == 0)
             return;
         members[i] = (struct ringway_member){backends[i].name, backends[i].weight, backends[i].id};
     }

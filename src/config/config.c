@@ -60,7 +60,7 @@ static const struct node *reader_open(struct reader *reader, const char *path, s
     const struct node *top = tree_parse(&reader->scratch, text.data, text.length, &error);
     if (!top)
         FAULT(reader, error.place, "%s; the file must be TOML in UTF-8, with text in straight quotes",
-              error.message);
+              on_one_line(reader, slice_of(error.message)));
     return top;
 }
 

@@ -70,6 +70,7 @@ bool is_authority(struct slice text);
 
 /* words.c */
 
+const char *on_one_line(struct reader *reader, struct slice text);
 /* Users' text for a message: in quotes, on one line, short, and without the secrets that a URL can hold. */
 const char *quoted(struct reader *reader, struct slice text);
 const char *shown(struct reader *reader, const struct node *node);

@@ -19,22 +19,25 @@ static struct slice without_secrets(struct slice text) {
     return slice_between(start ? SMALLER(start, end) : text.data, end);
 }
 
+const char *on_one_line(struct reader *reader, struct slice text) {
+    char *line = arena_new(&reader->scratch, text.length + 1, sizeof "\\u0000");
+    char *out = line;
+    for (size_t i = 0; i < text.length; i++) {
+        if (has_control_character((struct slice){&text.data[i], 1}))
+            out = put_hex(put_slice(out, SLICE("\\u")), (unsigned char)text.data[i], 4);
+        else
+            *out++ = text.data[i];
+    }
+    return line;
+}
+
 const char *quoted(struct reader *reader, struct slice text) {
     struct slice safe = without_secrets(text);
-    struct buffer out = {0};
-    size_t i = 0;
-    for (; i < safe.length && (i < LONGEST_QUOTE || continues_character(safe.data[i])); i++) {
-        struct slice byte = {&safe.data[i], 1};
-        if (has_control_character(byte))
-            buffer_format(&out, "\\u%04x", (unsigned)safe.data[i]);
-        else
-            buffer_append(&out, byte);
-    }
-    const char *quote =
-        arena_format(&reader->scratch, "\"%s%.*s%s\"", safe.data > text.data ? "..." : "",
-                     SLICE_FORMAT(buffer_bytes(&out)), safe.data + i < slice_end(text) ? "..." : "");
-    buffer_clear(&out);
-    return quote;
+    struct slice part = slice_first(safe, LONGEST_QUOTE);
+    while (part.length < safe.length && continues_character(*slice_end(part)))
+        part.length++;
+    return arena_format(&reader->scratch, "\"%s%s%s\"", part.data > text.data ? "..." : "",
+                        on_one_line(reader, part), slice_end(part) < slice_end(text) ? "..." : "");
 }
 
 const char *shown(struct reader *reader, const struct node *node) {

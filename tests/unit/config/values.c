@@ -27,7 +27,7 @@ START_TEST(top_level_defaults) {
     ck_assert(config->admin.enabled && !config->admin.token_file);
     ck_assert_str_eq(config->admin.listen.text, "127.0.0.1:7464");
     struct timeouts_config timeouts = {10000, 2000, 75000, 300000, 1000, 3600000, 25000};
-    ck_assert_mem_eq(&config->timeouts, &timeouts, sizeof timeouts);
+    ck_assert(memcmp(&config->timeouts, &timeouts, sizeof timeouts) == 0);
     ck_assert(config->routes.count == 1 && config->routes.items[0].pool == 0);
     ck_assert(!config->routes.items[0].host.length && !config->routes.items[0].path_prefix.length);
 }
@@ -150,7 +150,7 @@ START_TEST(edits_and_probes) {
     ASSERT_SLICE(pool->request_headers.remove.items[0], "X-C");
     ck_assert(pool->request_headers.set.count == 2 && !pool->response_headers.set.count);
     const struct status_range expected[] = {{204, 204}, {300, 302}};
-    ck_assert_mem_eq(pool->health.expect.items, expected, sizeof expected);
+    ck_assert(memcmp(pool->health.expect.items, expected, sizeof expected) == 0);
 }
 END_TEST
 
