@@ -16,12 +16,12 @@ from h2.errors import ErrorCodes
 
 from harness import PROGRAM, Background, program_from, wait_until
 from harness.load import Load
-from harness.site import pairs_of
+from harness.site import Pair, pairs_of
 
 NOISE = random.Random(6).randbytes(1 << 20)
 CLIENTS = 8
-# In the long mode, by how many sides speak HTTP/2, which is slow in Python. In all, over a million.
-LONG_REQUESTS = [190_000, 28_000, 12_000]
+# The long mode makes over a million requests, most of them in the protocol that costs Python least.
+LONG_REQUESTS = collections.defaultdict(lambda: 15_000, {Pair("http1", "http1"): 400_000})
 
 CLIENT_FAULTS = ["reset", "reset connection", "half-close", "abandon", "half-close after"]
 BACKEND_FAULTS = ["reset", "reset connection", "close", "drop unread", "close after", "answer early",
@@ -44,13 +44,17 @@ class Message:
         self.fault = dice.choice(faults) if dice.random() < 0.04 else None
         self.is_cut = self.fault in ("reset", "reset connection", "close", "half-close") and size > 0
         self.sent_size = dice.randrange(size) if self.is_cut else size
+        self.is_gathered = not self.cuts and dice.random() < 0.9
 
-    def send_body(self, stream, wire):
-        for start, end in itertools.pairwise([0, *self.cuts, len(self.body)]):
-            stream.send_data(self.body[start:min(end, self.sent_size)])
-            self.stall()
-        if not self.is_cut:
-            stream.send_end()
+    def send(self, stream, wire, send_head):
+        wire.dribble = self.dribbles
+        with stream.in_one_write() if self.is_gathered else contextlib.nullcontext():
+            send_head()
+            for start, end in itertools.pairwise([0, *self.cuts, len(self.body)]):
+                stream.send_data(self.body[start:min(end, self.sent_size)])
+                self.stall()
+            if not self.is_cut:
+                stream.send_end()
         if self.fault == "reset":
             stream.reset()
         elif self.fault == "reset connection":
@@ -110,9 +114,7 @@ class Chaos:
         if response.fault != "answer early":
             exchange.request.verify(stream)
         response.stall()
-        wire.dribble = response.dribbles
-        stream.start_response(fields=response.fields)
-        response.send_body(stream, wire)
+        response.send(stream, wire, lambda: stream.start_response(fields=response.fields))
         if response.fault == "answer early":
             exchange.request.verify(stream)
 
@@ -124,10 +126,9 @@ class Chaos:
 
     def send(self, client, exchange):
         request = exchange.request
-        client.wire.dribble = request.dribbles
-        stream = client.start(exchange.method, f"/{exchange.number}", request.fields, exchange.number % 97)
+        stream = client.prepare(exchange.method, f"/{exchange.number}", request.fields, exchange.number % 97)
         with contextlib.suppress(ConnectionError):  # An answer may have come all the same.
-            request.send_body(stream, client.wire)
+            request.send(stream, client.wire, lambda: stream.send_head(stream.request, end=False))
         return stream
 
     def receive(self, stream, exchange):
@@ -209,8 +210,7 @@ def test_chaos(lab, io, pair, seed):
 def test_memory_stays_flat_in_long_chaos(lab, io, pair, seed, long):
     if not long:
         pytest.skip("needs --long")
-    total = LONG_REQUESTS[str(pair).count("http2")]
-    warm, final = run_chaos(lab, pair, seed, total, program_from("RINGWAY_RELEASE"))
+    warm, final = run_chaos(lab, pair, seed, LONG_REQUESTS[pair], program_from("RINGWAY_RELEASE"))
     print(f"resident: {warm / 1e6:.1f} MB after a fifth, {final / 1e6:.1f} MB at the end")
     assert final - warm < 4e6
 

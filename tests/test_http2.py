@@ -24,13 +24,13 @@ def head(*fields, **pseudo):
     return [*((name, value) for name, value in merged.items() if value is not None), *fields]
 
 
-def send_unchecked(client, headers, end=True):
+def send_unchecked(client, headers):
     """Opens a stream with a head that the client's library would refuse to send."""
     encoder = client.http2.h2.encoder
     encode = encoder.encode
     encoder.encode = lambda _: encode(encode_fields(headers))
     try:
-        return client.http2.open(head(), end)
+        return client.send_request()
     finally:
         encoder.encode = encode
 
@@ -169,9 +169,9 @@ def test_connect_gets_405(site):
 
 
 @to_http1
-@pytest.mark.parametrize("fields",
-                         [[(f"x-{number}", "1") for number in range(257)], [("x-a", "a" * 3000)] * 23,
-                                    [("x-a", "a" * 3000)] * 5000], ids=["count", "size", "compressed"])
+@pytest.mark.parametrize("fields", [
+    [(f"x-{number}", "1") for number in range(257)], [("x-a", "a" * 3000)] * 23, [("x-a", "a" * 3000)] * 5000,
+], ids=["count", "size", "compressed"])
 def test_a_head_past_a_limit_gets_431(site, fields):
     client = site.client()
     assert client.get(fields=fields).status == 431

@@ -1,11 +1,12 @@
 """One connection to the proxy."""
 
+import functools
 import socket
 import ssl
 import threading
 
 from .http1 import Http1Stream
-from .http2 import Http2Connection, head_to_headers
+from .http2 import Http2Connection, Http2Stream
 from .message import Head, pairs
 from .waiting import PATIENCE_SECONDS
 from .wire import Wire
@@ -32,7 +33,7 @@ class Client:
             self.wire = Wire(plain, dribble)
             self.wire.send(preamble)
             if tls:
-                context = context or self.tls_context(authority, ALPN[version])
+                context = context or shared_context(authority, ALPN[version])
                 self.wire.start_tls(context, server_hostname=server_name, session=session)
         except OSError:
             plain.close()
@@ -49,29 +50,26 @@ class Client:
             context.set_alpn_protocols(protocols)
         return context
 
-    def start(self, method="GET", target="/", fields=(), key=None, end=False):
-        """Sends a head and returns its stream. `key` goes in X-Key, which lab.proxy's pool hashes."""
+    def prepare(self, method="GET", target="/", fields=(), key=None):
+        """A stream whose request is still to be sent. `key` goes in X-Key, which lab.pool hashes."""
         head = Head(method, target, fields=pairs(fields))
         if "Host" not in head:
             head.fields.insert(0, ("Host", "site.test"))
         if key is not None:
-            head.fields.append(("X-Key", key))
-        if self.http2:
-            stream = self.http2.open(head_to_headers(head, self.scheme), end)
-            stream.request = head
-        else:
-            stream = Http1Stream(self.wire, head)
-            stream.send_head(head, end)
+            head.fields.append(("X-Key", str(key)))
+        return Http2Stream(self.http2, head, self.scheme) if self.http2 else Http1Stream(self.wire, head)
+
+    def start(self, method="GET", target="/", fields=(), key=None):
+        """Sends a head, and returns the stream on which to send the body."""
+        stream = self.prepare(method, target, fields, key)
+        stream.send_head(stream.request, end=False)
         return stream
 
     def send_request(self, method="GET", target="/", fields=(), body=None, key=None):
-        if body is None:
-            return self.start(method, target, fields, key, end=True)
         body = body.encode() if isinstance(body, str) else body
-        stream = self.start(method, target, [*pairs(fields), ("Content-Length", len(body))], key, not body)
-        if body:
-            stream.send_data(body)
-            stream.send_end()
+        length = [] if body is None else [("Content-Length", len(body))]
+        stream = self.prepare(method, target, [*pairs(fields), *length], key)
+        stream.send_message(stream.request, body)
         return stream
 
     def request(self, method="GET", target="/", fields=(), body=None, key=None):
@@ -96,3 +94,6 @@ class Client:
 
     def __exit__(self, *error):
         self.close()
+
+
+shared_context = functools.lru_cache(Client.tls_context)

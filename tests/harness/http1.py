@@ -1,5 +1,6 @@
 """HTTP/1 with a reader that forgives nothing."""
 
+import contextlib
 import re
 
 from .message import Head, Malformed, Stream, Truncated, pairs
@@ -67,21 +68,30 @@ class Http1Stream(Stream):
         self.request = request
         self._sends_chunks = False
         self._framing = self._left = 0
+        self._send = wire.send
+
+    @contextlib.contextmanager
+    def in_one_write(self):
+        pieces = []
+        self._send = pieces.append
+        yield
+        self._send = self.wire.send
+        self._send(b"".join(pieces))
 
     def send_head(self, head, end):
         interim = head.status and head.status < 200
         self._sends_chunks = not (end or interim or "Content-Length" in head)
         if self._sends_chunks:
             head.fields.append(("Transfer-Encoding", "chunked"))
-        self.wire.send(format_head(head))
+        self._send(format_head(head))
 
     def send_data(self, data):
         if data:
-            self.wire.send(b"%x\r\n%b\r\n" % (len(data), data) if self._sends_chunks else data)
+            self._send(b"%x\r\n%b\r\n" % (len(data), data) if self._sends_chunks else data)
 
     def send_end(self, trailers=()):
         if self._sends_chunks:
-            self.wire.send(b"0\r\n" + format_fields(trailers))
+            self._send(b"0\r\n" + format_fields(trailers))
 
     def reset(self):
         self.wire.reset()

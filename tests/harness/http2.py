@@ -99,21 +99,13 @@ class Http2Connection:
             if not self.changed.wait_for(condition, PATIENCE_SECONDS):
                 raise TimeoutError(f"waited in vain for {what}")
 
-    def open(self, headers, end):
-        with self.sending():
-            if self.failure:
-                raise self.failure
-            stream = Http2Stream(self, self.h2.get_next_available_stream_id())
-            self.h2.send_headers(stream.id, encode_fields(headers), end_stream=end)
-        return stream
-
     def _dispatch(self, event):
         stream = self.streams.get(getattr(event, "stream_id", None))
         if isinstance(event, h2.events.RemoteSettingsChanged):
             self.settings = self.h2.remote_settings
         elif isinstance(event, h2.events.RequestReceived):
-            stream = Http2Stream(self, event.stream_id)
-            stream.request = stream.received = headers_to_head(event.headers)
+            stream = self.streams[event.stream_id] = Http2Stream(self, headers_to_head(event.headers))
+            stream.id, stream.received = event.stream_id, stream.request
             stream.request.complete = event.stream_ended is not None
             self.on_request(stream)
         elif isinstance(event, h2.events.StreamReset) and stream:
@@ -144,12 +136,13 @@ class Http2Connection:
 
 
 class Http2Stream(Stream):
-    def __init__(self, connection, number):
+    def __init__(self, connection, request, scheme=None):
         self.connection = connection
-        self.id = number
+        self.request = request
+        self.scheme = scheme
+        self.id = None
         self.events = collections.deque()
         self.reset_code = None
-        connection.streams[number] = self
 
     def _failure(self):
         if self.reset_code is not None:
@@ -165,7 +158,10 @@ class Http2Stream(Stream):
 
     def send_head(self, head, end):
         with self._sending() as library:
-            library.send_headers(self.id, encode_fields(head_to_headers(head, None)), end_stream=end)
+            if self.id is None:
+                self.id = library.get_next_available_stream_id()
+                self.connection.streams[self.id] = self
+            library.send_headers(self.id, encode_fields(head_to_headers(head, self.scheme)), end_stream=end)
 
     def window(self):
         with self._sending() as library:

@@ -1,5 +1,6 @@
 """Messages and streams, whatever the HTTP version. Text is Latin-1, so it stands for exact bytes."""
 
+import contextlib
 from dataclasses import dataclass, field
 
 
@@ -32,7 +33,8 @@ class Head:
     complete: bool = False
 
     def all(self, name):
-        return [value for found, value in self.fields if found.lower() == name.lower()]
+        name = name.lower()
+        return [value for found, value in self.fields if found.lower() == name]
 
     def __getitem__(self, name):
         """The value of a field that occurs once, or None if it is missing."""
@@ -68,6 +70,10 @@ class Stream:
     received = None  # Whichever of the two this side reads.
     backend = None
 
+    def in_one_write(self):
+        """Within this, what is sent is gathered, if the version allows that."""
+        return contextlib.nullcontext()
+
     def read_exactly(self, count):
         data = b""
         while len(data) < count:
@@ -94,15 +100,22 @@ class Stream:
         self.read_body()
         return self.response
 
+    def send_message(self, head, body):
+        with self.in_one_write():
+            self.send_head(head, end=not body)
+            if body:
+                self.send_data(body)
+                self.send_end()
+
+    def _response_head(self, status, fields):
+        self.response = Head(status=status, fields=[("X-Served-By", self.backend.name), *pairs(fields)])
+        return self.response
+
     def start_response(self, status=200, fields=(), end=False):
         """With no Content-Length among the fields, the body is chunked on HTTP/1."""
-        self.response = Head(status=status, fields=[("X-Served-By", self.backend.name), *pairs(fields)])
-        self.send_head(self.response, end)
+        self.send_head(self._response_head(status, fields), end)
 
     def respond(self, status=200, fields=(), body=b""):
         body = body.encode() if isinstance(body, str) else body
-        empty = not body or self.request.method == "HEAD"
-        self.start_response(status, [*pairs(fields), ("Content-Length", len(body))], end=empty)
-        if not empty:
-            self.send_data(body)
-            self.send_end()
+        head = self._response_head(status, [*pairs(fields), ("Content-Length", len(body))])
+        self.send_message(head, b"" if self.request.method == "HEAD" else body)

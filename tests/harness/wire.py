@@ -45,7 +45,11 @@ class Wire:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"no progress; unread: {bytes(self.unread[:200])}") from None
                 self._wait(events, 0.5)
-            except ssl.SSLEOFError as error:
+            except ssl.SSLZeroReturnError as error:
+                raise BrokenPipeError("TLS was closed") from error
+            except ssl.SSLError as error:
+                if "EOF" not in str(error):
+                    raise
                 raise ConnectionResetError("TLS ended without close_notify") from error
 
     def start_tls(self, context, **options):
@@ -73,8 +77,8 @@ class Wire:
 
     def _receive(self):
         try:
-            return self._attempt(lambda: self.socket.recv(1 << 17), select.POLLIN)
-        except ssl.SSLZeroReturnError:
+            return self._attempt(lambda: self.socket.recv(1 << 16), select.POLLIN)
+        except BrokenPipeError:
             return b""
 
     def _take(self, count):
