@@ -14,20 +14,23 @@ static _Thread_local struct {
 } wheel;
 
 uint64_t clock_now_us(void) {
+    if (!wheel.now_us) {
+        wheel.now_us = uv_hrtime() / 1000;
+        wheel.now_ms = wheel.now_us / 1000;
+    }
     return wheel.now_us;
 }
 
 uint64_t clock_now_ms(void) {
+    clock_now_us();
     return wheel.now_ms;
 }
 
-void clock_update(void) {
-    wheel.now_us = uv_hrtime() / 1000;
-    wheel.now_ms = wheel.now_us / 1000;
+void clock_forget(void) {
+    wheel.now_us = 0;
 }
 
 void deadlines_init(void) {
-    clock_update();
     wheel.next_tick = UINT64_MAX;
     for (size_t i = 0; i < SLOTS; i++)
         list_init(&wheel.slots[i]);
@@ -41,7 +44,7 @@ static void place(struct deadline *deadline) {
 }
 
 void deadline_set(struct deadline *deadline, uint64_t delay_ms) {
-    uint64_t due_ms = wheel.now_ms + delay_ms;
+    uint64_t due_ms = clock_now_ms() + delay_ms;
     bool postponed = deadline_is_set(deadline) && due_ms >= deadline->due_ms;
     deadline->due_ms = due_ms;
     if (!postponed) {
@@ -63,7 +66,7 @@ static void run_slot(struct list *slot) {
 }
 
 void deadlines_run(void) {
-    uint64_t now = wheel.now_ms / TICK_MS;
+    uint64_t now = clock_now_ms() / TICK_MS;
     if (now < wheel.next_tick)
         return;
     uint64_t first = wheel.next_tick;

@@ -14,10 +14,9 @@ struct deadline {
     void (*on_expiry)(struct deadline *deadline);
 };
 
-/* Monotonic time as of the last clock_update(), which the loop calls when it wakes. */
+/* Monotonic time, read once per turn of the loop. */
 uint64_t clock_now_us(void);
 uint64_t clock_now_ms(void);
-void clock_update(void);
 
 /* `on_expiry` runs once, no sooner than `delay_ms` from now and within about 8 ms of that. */
 void deadline_set(struct deadline *deadline, uint64_t delay_ms);
@@ -31,6 +30,7 @@ static inline bool deadline_is_set(const struct deadline *deadline) {
 }
 
 /* For the loop. */
+void clock_forget(void); /* Before it sleeps. */
 void deadlines_init(void);
 void deadlines_run(void);
 uint64_t deadlines_next_ms(void); /* When deadlines_run() next has work, or UINT64_MAX. */

@@ -1,0 +1,11 @@
+core_sources += files(
+  'acceptor.c',
+  'libuv.c',
+  'loop.c',
+  'mailbox.c',
+  'sock.c',
+  'tls.c',
+  'tls_context.c',
+  'uring.c',
+)
+core_deps += [dependency('liburing', version: '>=2.3'), dependency('openssl', version: '>=3.0')]

@@ -1,0 +1,95 @@
+/* A connected stream socket, plain or TLS, on either driver.
+ *
+ * Events come only from the loop, never from inside a call made here, so a handler may do anything to any
+ * sock. Writes are queued, and leave in one send when the loop settles. An idle sock holds no buffer. */
+#pragma once
+
+#include "base/address.h"
+#include "base/buffer.h"
+
+struct sock;
+struct tls;
+
+struct sock_events {
+    /* Ends sock_connect(), or a TLS handshake with a server. After an error only sock_close() is left. */
+    void (*on_connect)(void *owner, int error);
+    /* Offers input, which is valid during the call, and returns how much was used. The rest is offered again
+     * at once if some was used, and otherwise when more has come behind it or the sock is resumed. */
+    size_t (*on_read)(void *owner, struct slice input);
+    /* No more input will come, and what came has been offered. `error` is 0 after an orderly close. */
+    void (*on_end)(void *owner, int error);
+    /* The queue is empty: it has been sent, or dropped after a `send_error`. */
+    void (*on_sent)(void *owner);
+    /* The one event after sock_close(). The owner releases itself here, when nothing on the stack uses it. */
+    void (*on_closed)(void *owner);
+};
+
+struct sock {
+    const struct sock_events *events;
+    void *owner;
+    struct buffer queued;  /* Written, and not yet with the driver. */
+    struct buffer sending; /* With the driver, which owns these bytes until it reports. */
+    struct buffer held;    /* Input that the owner has not used. */
+    struct tls *tls;
+    struct sock *next_touched;
+    int fd;
+    uint8_t receive_error, send_error;
+    uint8_t operations; /* In the kernel. */
+    int8_t read_trend;  /* Counts large reads up and small ones down. */
+
+    bool touched : 1, closed : 1;
+    bool connecting : 1, connect_armed : 1;
+    bool paused : 1, reoffer : 1, input_ended : 1, end_reported : 1;
+    bool bulk : 1, receive_armed : 1, receive_cancelled : 1;
+    bool has_sent : 1, report_sent : 1, send_armed : 1;
+    bool shutdown_wanted : 1, shutdown_done : 1;
+};
+
+/* Takes over a non-blocking descriptor. */
+struct sock *sock_adopt(int fd, const struct sock_events *events, void *owner);
+/* Any failure is reported to `on_connect`. */
+struct sock *sock_connect(const union socket_address *address, const struct sock_events *events, void *owner);
+/* Takes over `tls`. Input that has not been used yet is the start of the handshake. */
+void sock_start_tls(struct sock *sock, struct tls *tls);
+/* Gives the sock to a new owner, who is offered the input that is left. */
+void sock_hand_over(struct sock *sock, const struct sock_events *events, void *owner);
+
+/* A paused sock offers no input, and soon stops reading. */
+void sock_pause(struct sock *sock, bool paused);
+
+/* Returns where up to `room` bytes may be written. sock_commit() then queues those before `end`. */
+static inline char *sock_reserve(struct sock *sock, size_t room) {
+    return buffer_reserve(&sock->queued, room);
+}
+
+void sock_commit(struct sock *sock, const char *end);
+void sock_write(struct sock *sock, struct slice bytes);
+/* Closes the sending side once the queue is empty. `on_sent` follows. */
+void sock_shutdown(struct sock *sock);
+
+size_t sock_unsent(const struct sock *sock);
+
+/* Whether the writer should wait for `on_sent`. */
+static inline bool sock_is_congested(const struct sock *sock) {
+    return sock_unsent(sock) >= 48 * KIB;
+}
+
+/* Whether any byte may have left since sock_forget_sent(). */
+static inline bool sock_may_have_sent(const struct sock *sock) {
+    return sock->has_sent || buffer_length(&sock->sending);
+}
+
+static inline void sock_forget_sent(struct sock *sock) {
+    sock->has_sent = false;
+}
+
+/* How long ago the peer last took data from the kernel. A slow reader can keep this low for a long time
+ * between two `on_sent` events. UINT32_MAX where the kernel does not say. */
+uint32_t sock_quiet_ms(const struct sock *sock);
+/* Describes an error that an event reported. */
+const char *sock_error_text(const struct sock *sock, int error);
+
+/* Drops what is unsent. */
+void sock_close(struct sock *sock);
+/* Closes with a reset, which the peer cannot take for the end of a message. */
+void sock_abort(struct sock *sock);

@@ -1,0 +1,184 @@
+#include "io/tls.h"
+
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+
+enum { RECORD_SIZE = 16 * KIB, RECORD_OVERHEAD = 64 };
+
+struct tls {
+    SSL *ssl;
+    struct tls_context *context;
+    struct slice input; /* During tls_decrypt(). */
+    struct buffer output;
+    const char *error;
+    bool connecting;
+};
+
+/* ---- A BIO that reads `input` and appends to `output`, where a memory BIO would copy each once more ---- */
+
+static BIO_METHOD *bio_method;
+
+static int bio_read(BIO *bio, char *out, size_t room, size_t *length) {
+    struct tls *tls = BIO_get_data(bio);
+    *length = SMALLER(room, tls->input.length);
+    put_slice(out, slice_first(tls->input, *length));
+    tls->input = slice_after(tls->input, *length);
+    if (!*length)
+        BIO_set_retry_read(bio);
+    return *length > 0;
+}
+
+static int bio_write(BIO *bio, const char *data, size_t length, size_t *written) {
+    struct tls *tls = BIO_get_data(bio);
+    buffer_append(&tls->output, (struct slice){data, length});
+    *written = length;
+    return 1;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+    return command == BIO_CTRL_FLUSH;
+}
+
+static void define_bio(void) {
+    bio_method = memory_check(BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "sock"));
+    BIO_meth_set_read_ex(bio_method, bio_read);
+    BIO_meth_set_write_ex(bio_method, bio_write);
+    BIO_meth_set_ctrl(bio_method, bio_control);
+}
+
+/* ---- Sessions ---- */
+
+static struct tls *tls_new(struct tls_context *context) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, define_bio);
+
+    struct tls *tls = memory_new(1, sizeof *tls);
+    tls->context = tls_context_hold(context);
+    tls->ssl = memory_check(SSL_new(tls_context_default(context)));
+    tls->input = SLICE_EMPTY;
+    BIO *bio = memory_check(BIO_new(bio_method));
+    BIO_set_data(bio, tls);
+    SSL_set_bio(tls->ssl, bio, bio);
+    return tls;
+}
+
+struct tls *tls_accept(struct tls_context *context) {
+    struct tls *tls = tls_new(context);
+    SSL_set_accept_state(tls->ssl);
+    return tls;
+}
+
+struct tls *tls_connect(struct tls_context *context, const char *name, enum protocol protocol, struct tls_ticket *ticket) {
+    struct tls *tls = tls_new(context);
+    struct slice offer = protocol == PROTOCOL_HTTP2 ? SLICE("\x02h2") : SLICE("\x08http/1.1");
+    SSL_set_alpn_protos(tls->ssl, (const unsigned char *)offer.data, (unsigned)offer.length);
+    if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls->ssl), name)) {
+        SSL_set_tlsext_host_name(tls->ssl, name);
+        SSL_set_hostflags(tls->ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
+        SSL_set1_host(tls->ssl, name);
+    }
+    if (ticket)
+        SSL_set_session(tls->ssl, (SSL_SESSION *)ticket);
+    tls->connecting = true;
+    SSL_connect(tls->ssl); /* Writes the ClientHello. */
+    ERR_clear_error();
+    return tls;
+}
+
+void tls_free(struct tls *tls) {
+    /* Or OpenSSL would revoke the session's ticket. */
+    SSL_set_shutdown(tls->ssl, SSL_SENT_SHUTDOWN);
+    SSL_free(tls->ssl);
+    tls_context_release(tls->context);
+    buffer_clear(&tls->output);
+    free(tls);
+}
+
+bool tls_is_connecting(const struct tls *tls) {
+    return tls->connecting;
+}
+
+bool tls_agreed_on_http2(const struct tls *tls) {
+    const unsigned char *name;
+    unsigned length;
+    SSL_get0_alpn_selected(tls->ssl, &name, &length);
+    return slice_equals((struct slice){(const char *)name, length}, SLICE("h2"));
+}
+
+void tls_save_ticket(struct tls *tls, struct tls_ticket **ticket) {
+    SSL_SESSION *session = SSL_get0_session(tls->ssl);
+    if (session && (struct tls_ticket *)session != *ticket && SSL_SESSION_is_resumable(session)) {
+        tls_ticket_free(*ticket);
+        *ticket = (struct tls_ticket *)SSL_get1_session(tls->ssl);
+    }
+}
+
+void tls_ticket_free(struct tls_ticket *ticket) {
+    SSL_SESSION_free((SSL_SESSION *)ticket);
+}
+
+static const char *describe_failure(const struct tls *tls) {
+    int reason = ERR_GET_REASON(ERR_peek_error());
+    const char *text = tls_last_reason();
+    if (reason == SSL_R_CERTIFICATE_VERIFY_FAILED)
+        return X509_verify_cert_error_string(SSL_get_verify_result(tls->ssl));
+    if (reason == SSL_R_HTTP_REQUEST)
+        return "plain HTTP was sent to a TLS port";
+    if (reason == SSL_R_WRONG_VERSION_NUMBER)
+        return "the peer does not speak TLS";
+    return text;
+}
+
+enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, size_t *length) {
+    size_t room = *length;
+    enum tls_status status = TLS_OK;
+    *length = 0;
+    tls->input = *input;
+    while (status == TLS_OK && *length < room && (tls->input.length || tls_has_input(tls))) {
+        size_t read;
+        if (SSL_read_ex(tls->ssl, out + *length, room - *length, &read)) {
+            *length += read;
+            continue;
+        }
+        int error = SSL_get_error(tls->ssl, 0);
+        status = error == SSL_ERROR_WANT_READ ? TLS_WAITING : error == SSL_ERROR_ZERO_RETURN ? TLS_CLOSED : TLS_FAILED;
+    }
+    if (status == TLS_FAILED)
+        tls->error = describe_failure(tls);
+    tls->connecting = tls->connecting && !SSL_is_init_finished(tls->ssl);
+    *input = tls->input;
+    tls->input = SLICE_EMPTY;
+    return status;
+}
+
+bool tls_has_input(const struct tls *tls) {
+    return SSL_has_pending(tls->ssl);
+}
+
+const char *tls_error_text(const struct tls *tls) {
+    return tls->error ? tls->error : "TLS failed";
+}
+
+void tls_encrypt(struct tls *tls, struct slice plain) {
+    if (!plain.length || tls->error)
+        return;
+    size_t written;
+    buffer_reserve(&tls->output, plain.length + (plain.length / RECORD_SIZE + 1) * RECORD_OVERHEAD);
+    if (!SSL_write_ex(tls->ssl, plain.data, plain.length, &written))
+        tls->error = tls_last_reason();
+}
+
+void tls_shutdown(struct tls *tls) {
+    if (!tls->error && SSL_is_init_finished(tls->ssl) && !(SSL_get_shutdown(tls->ssl) & SSL_SENT_SHUTDOWN))
+        SSL_shutdown(tls->ssl);
+}
+
+size_t tls_unsent(const struct tls *tls) {
+    return buffer_length(&tls->output);
+}
+
+struct buffer tls_take_output(struct tls *tls) {
+    return buffer_take(&tls->output);
+}

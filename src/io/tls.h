@@ -1,0 +1,39 @@
+/* One TLS session, as a transformation of bytes. A sock moves them. */
+#pragma once
+
+#include "io/tls_context.h"
+
+struct tls;
+struct tls_ticket; /* Lets the next session with the same server skip most of the handshake. */
+
+enum tls_status {
+    TLS_OK,      /* There may be more. */
+    TLS_WAITING, /* All input is used. */
+    TLS_CLOSED,
+    TLS_FAILED,
+};
+
+struct tls *tls_accept(struct tls_context *context);
+/* `name` is the hostname or IP address that the server must prove. `ticket` may be NULL. */
+struct tls *tls_connect(struct tls_context *context, const char *name, enum protocol protocol, struct tls_ticket *ticket);
+void tls_free(struct tls *tls);
+
+/* Whether this is a client whose handshake is not done. */
+bool tls_is_connecting(const struct tls *tls);
+bool tls_agreed_on_http2(const struct tls *tls);
+/* Replaces `*ticket` if the server has issued a new one. */
+void tls_save_ticket(struct tls *tls, struct tls_ticket **ticket);
+void tls_ticket_free(struct tls_ticket *ticket);
+
+/* Uses up `*input` as far as the `*length` bytes at `out` allow, and sets `*length` to how many it wrote. */
+enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, size_t *length);
+/* Whether it holds input that is not decrypted yet. */
+bool tls_has_input(const struct tls *tls);
+/* Why it failed, as static text. */
+const char *tls_error_text(const struct tls *tls);
+
+/* These and tls_decrypt() add to the session's output. */
+void tls_encrypt(struct tls *tls, struct slice plain);
+void tls_shutdown(struct tls *tls);
+size_t tls_unsent(const struct tls *tls);
+struct buffer tls_take_output(struct tls *tls);

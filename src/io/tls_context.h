@@ -1,0 +1,25 @@
+/* Certificates, keys and roots, loaded once and shared by every thread. Loading reads files, and may block. */
+#pragma once
+
+#include "base/memory.h"
+#include "config/faults.h"
+
+struct tls_context;
+
+/* Both return NULL after adding to `faults`, which also gets a warning for a certificate near its end. */
+struct tls_context *tls_context_for_listener(const struct listener_config *listener, const char *config_path,
+                                             struct faults *faults);
+struct tls_context *tls_context_for_backends(const struct tls_config *tls, const char *config_path,
+                                             struct faults *faults);
+
+/* Whether two contexts for backends were made from the same options and file contents. */
+bool tls_context_equals(const struct tls_context *a, const struct tls_context *b);
+
+/* Both take NULL, which stands for plain TCP. */
+struct tls_context *tls_context_hold(struct tls_context *context);
+void tls_context_release(struct tls_context *context);
+
+/* For tls.c. */
+struct ssl_ctx_st *tls_context_default(const struct tls_context *context);
+/* OpenSSL's reason for the call that just failed, as static text. */
+const char *tls_last_reason(void);

@@ -1,0 +1,336 @@
+/* The fast driver: one system call per turn submits every send and waits for the next completions.
+ * libuv's loop is embedded, and runs when its descriptor is ready or it has a timer.
+ *
+ * A sock reads in one of two ways. Ordinarily a multishot receive fills small buffers that the kernel picks,
+ * each lent to the sock for one call. A sock that keeps filling them turns `bulk`: it is polled, and read in
+ * large pieces, one at a time, so that a slow peer on the other side can stop it at once. */
+#include <errno.h>
+#include <liburing.h>
+#include <poll.h>
+#include <sys/mman.h>
+
+#include "base/memory.h"
+#include "io/driver.h"
+
+enum {
+    SUBMISSIONS = 1024,
+    COMPLETIONS = 8192,
+    BUFFER_SIZE = 4 * KIB,
+    /* Buffers are used in rotation, so only as many circulate as are needed: they then stay in the cache. */
+    FIRST_BUFFERS = 32,
+    MOST_BUFFERS = 1024,
+    FULL_READS_TO_ENTER_BULK = 4,
+    SMALL_READS_TO_LEAVE_BULK = 16,
+    ACCEPTS_IN_FLIGHT = 8,
+};
+
+/* The low bits of a completion's data, whose other bits point to the object. */
+enum operation { IGNORE, WAKE_LIBUV, RECEIVE, POLL_INPUT, SEND, CONNECT, ACCEPT, OPERATION_BITS = 7 };
+
+struct accept_slot {
+    struct acceptor *acceptor;
+    union socket_address peer;
+    socklen_t peer_length;
+    bool armed;
+};
+
+static _Thread_local struct {
+    struct io_uring ring;
+    struct io_uring_buf_ring *lender;
+    char *buffers;
+    unsigned buffer_count;
+    bool ran_out_of_buffers, libuv_ready, libuv_watched;
+} state;
+
+static struct io_uring_sqe *next_submission(void) {
+    struct io_uring_sqe *sqe;
+    while (!(sqe = io_uring_get_sqe(&state.ring)))
+        io_uring_submit(&state.ring);
+    return sqe;
+}
+
+static uint64_t tag(const void *object, enum operation operation) {
+    return (uintptr_t)object | operation;
+}
+
+/* For a submission whose result does not matter. */
+static void ignore_result(struct io_uring_sqe *sqe) {
+    sqe->user_data = IGNORE;
+    sqe->flags |= IOSQE_CQE_SKIP_SUCCESS;
+}
+
+static void cancel(const void *object, enum operation operation) {
+    struct io_uring_sqe *sqe = next_submission();
+    io_uring_prep_cancel64(sqe, tag(object, operation), 0);
+    ignore_result(sqe);
+}
+
+/* ---- Buffers ---- */
+
+static char *buffer_at(unsigned id) {
+    return state.buffers + (size_t)id * BUFFER_SIZE;
+}
+
+static void lend_buffer(unsigned id) {
+    io_uring_buf_ring_add(state.lender, buffer_at(id), BUFFER_SIZE, (unsigned short)id, MOST_BUFFERS - 1, 0);
+    io_uring_buf_ring_advance(state.lender, 1);
+}
+
+static void circulate_buffers(unsigned count) {
+    while (state.buffer_count < SMALLER(count, MOST_BUFFERS))
+        lend_buffer(state.buffer_count++);
+}
+
+static const size_t lender_size = MOST_BUFFERS * sizeof(struct io_uring_buf);
+static const size_t mapping_size = lender_size + (size_t)MOST_BUFFERS * BUFFER_SIZE;
+
+static int register_buffers(void) {
+    char *mapping = mmap(NULL, mapping_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    state.lender = memory_check(mapping == MAP_FAILED ? NULL : mapping);
+    state.buffers = mapping + lender_size;
+    state.buffer_count = 0;
+    circulate_buffers(FIRST_BUFFERS);
+    struct io_uring_buf_reg request = {.ring_addr = (uintptr_t)mapping, .ring_entries = MOST_BUFFERS};
+    return -io_uring_register_buf_ring(&state.ring, &request, 0);
+}
+
+/* ---- Socks ---- */
+
+static void submit_for(struct sock *sock, struct io_uring_sqe *sqe, enum operation operation) {
+    sqe->user_data = tag(sock, operation);
+    sock->operations++;
+}
+
+static void poll_sock(struct sock *sock, unsigned events, enum operation operation) {
+    struct io_uring_sqe *sqe = next_submission();
+    io_uring_prep_poll_add(sqe, sock->fd, events);
+    submit_for(sock, sqe, operation);
+}
+
+static void arm_input(struct sock *sock) {
+    sock->receive_armed = true;
+    sock->receive_cancelled = false;
+    if (sock->bulk) {
+        poll_sock(sock, POLLIN, POLL_INPUT);
+        return;
+    }
+    struct io_uring_sqe *sqe = next_submission();
+    io_uring_prep_recv_multishot(sqe, sock->fd, NULL, 0, 0);
+    sqe->flags |= IOSQE_BUFFER_SELECT;
+    sqe->buf_group = 0;
+    submit_for(sock, sqe, RECEIVE);
+}
+
+static void stop_multishot(struct sock *sock) {
+    if (!sock->receive_cancelled)
+        cancel(sock, RECEIVE);
+    sock->receive_cancelled = true;
+}
+
+static void update_sock(struct sock *sock) {
+    if (sock->connecting && !sock->connect_armed) {
+        sock->connect_armed = true;
+        poll_sock(sock, POLLOUT, CONNECT);
+    }
+    if (buffer_length(&sock->sending) && !sock->send_armed) {
+        struct slice bytes = buffer_bytes(&sock->sending);
+        struct io_uring_sqe *sqe = next_submission();
+        io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock));
+        submit_for(sock, sqe, SEND);
+        sock->send_armed = true;
+    }
+    if (!sock->receive_armed && sock_wants_input(sock))
+        arm_input(sock);
+    else if (sock->receive_armed && !sock->bulk && !sock_wants_input(sock))
+        stop_multishot(sock);
+}
+
+static void close_sock(struct sock *sock) {
+    /* One by one: cancelling by descriptor searches every operation of the ring. */
+    if (sock->connecting && sock->connect_armed)
+        cancel(sock, CONNECT);
+    if (sock->send_armed)
+        cancel(sock, SEND);
+    if (sock->receive_armed && !sock->receive_cancelled)
+        cancel(sock, sock->bulk ? POLL_INPUT : RECEIVE);
+    /* Through the ring, so that the number is not reused before earlier submissions have named it. */
+    struct io_uring_sqe *sqe = next_submission();
+    io_uring_prep_close(sqe, sock->fd);
+    ignore_result(sqe);
+    sock->fd = -1;
+    if (!sock->operations)
+        sock_free(sock);
+}
+
+static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
+    unsigned id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
+    if (cqe->res == -ENOBUFS)
+        state.ran_out_of_buffers = true;
+    else if (cqe->res != -ECANCELED)
+        sock_did_receive(sock, buffer_at(id), cqe->res);
+    if (cqe->flags & IORING_CQE_F_BUFFER)
+        lend_buffer(id);
+
+    if (cqe->res < BUFFER_SIZE) {
+        sock->read_trend = 0;
+    } else if (!sock->bulk && ++sock->read_trend == FULL_READS_TO_ENTER_BULK) {
+        sock->bulk = true;
+        stop_multishot(sock);
+    }
+}
+
+static void on_readable(struct sock *sock) {
+    if (sock->closed || !sock_wants_input(sock))
+        return;
+    if (sock_read_now(sock) >= BUFFER_SIZE)
+        sock->read_trend = 0;
+    else if (--sock->read_trend <= -SMALL_READS_TO_LEAVE_BULK) {
+        sock->bulk = false;
+        sock->read_trend = 0;
+    }
+}
+
+static void complete_for_sock(struct sock *sock, enum operation operation, const struct io_uring_cqe *cqe) {
+    if (operation == RECEIVE) {
+        on_receive(sock, cqe);
+    } else if (operation == SEND) {
+        sock->send_armed = false;
+        sock_did_send(sock, cqe->res);
+    } else if (operation == POLL_INPUT) {
+        on_readable(sock);
+    } else if (!sock->closed) {
+        sock_did_connect(sock);
+    }
+    if (cqe->flags & IORING_CQE_F_MORE)
+        return;
+    if (operation == RECEIVE || operation == POLL_INPUT) {
+        sock->receive_armed = false;
+        sock_touch(sock);
+    }
+    if (--sock->operations == 0 && sock->fd < 0)
+        sock_free(sock);
+}
+
+/* ---- Acceptors ---- */
+
+static void arm_accept(struct accept_slot *slot) {
+    struct io_uring_sqe *sqe = next_submission();
+    slot->peer_length = sizeof slot->peer;
+    slot->armed = true;
+    io_uring_prep_accept(sqe, slot->acceptor->fd, &slot->peer.any, &slot->peer_length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    sqe->user_data = tag(slot, ACCEPT);
+}
+
+/* Several single accepts, since a multishot one cannot report each peer's address. */
+static void start_acceptor(struct acceptor *acceptor) {
+    struct accept_slot *slots = acceptor->driver_state = memory_new(ACCEPTS_IN_FLIGHT, sizeof *slots);
+    for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++) {
+        slots[i].acceptor = acceptor;
+        arm_accept(&slots[i]);
+    }
+}
+
+static void stop_acceptor(struct acceptor *acceptor) {
+    struct accept_slot *slots = acceptor->driver_state;
+    for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++)
+        cancel(&slots[i], ACCEPT);
+}
+
+static void on_accept(struct accept_slot *slot, int result) {
+    struct acceptor *acceptor = slot->acceptor;
+    acceptor_did_accept(acceptor, result, &slot->peer);
+    if (acceptor->state == ACCEPTOR_RUNNING) {
+        arm_accept(slot);
+        return;
+    }
+    slot->armed = false;
+    struct accept_slot *slots = acceptor->driver_state;
+    for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++)
+        if (slots[i].armed)
+            return;
+    free(slots);
+    acceptor_stopped(acceptor);
+}
+
+/* ---- The loop ---- */
+
+static void complete(const struct io_uring_cqe *cqe) {
+    enum operation operation = cqe->user_data & OPERATION_BITS;
+    void *object = (void *)(uintptr_t)(cqe->user_data - operation); // NOLINT(performance-no-int-to-ptr)
+    if (operation == WAKE_LIBUV) {
+        state.libuv_ready = true;
+        state.libuv_watched = false;
+    } else if (operation == ACCEPT) {
+        on_accept(object, cqe->res);
+    } else if (operation != IGNORE) {
+        complete_for_sock(object, operation, cqe);
+    }
+}
+
+static void submit_and_wait(void) {
+    if (!state.libuv_watched) {
+        struct io_uring_sqe *sqe = next_submission();
+        io_uring_prep_poll_add(sqe, uv_backend_fd(loop_uv()), POLLIN);
+        sqe->user_data = WAKE_LIBUV;
+        state.libuv_watched = true;
+    }
+    uint64_t next_ms = deadlines_next_ms();
+    uint64_t wait_ms = SMALLER(next_ms - SMALLER(next_ms, clock_now_ms()), INT32_MAX);
+    int libuv_ms = uv_backend_timeout(loop_uv());
+    if (libuv_ms >= 0) {
+        wait_ms = SMALLER(wait_ms, (uint64_t)libuv_ms);
+        state.libuv_ready = true;
+    }
+    struct __kernel_timespec timeout = {(int64_t)wait_ms / 1000, (int64_t)wait_ms % 1000 * 1000000};
+    struct io_uring_cqe *first;
+    io_uring_submit_and_wait_timeout(&state.ring, &first, 1, &timeout, NULL);
+    clock_forget();
+}
+
+static void run_loop(void) {
+    uv_run(loop_uv(), UV_RUN_NOWAIT);
+    while (loop_settle()) {
+        submit_and_wait();
+        unsigned head, count = 0;
+        struct io_uring_cqe *cqe;
+        io_uring_for_each_cqe(&state.ring, head, cqe) {
+            complete(cqe);
+            count++;
+        }
+        io_uring_cq_advance(&state.ring, count);
+        if (state.ran_out_of_buffers)
+            circulate_buffers(state.buffer_count * 2);
+        if (state.libuv_ready)
+            uv_run(loop_uv(), UV_RUN_NOWAIT);
+        state.ran_out_of_buffers = state.libuv_ready = false;
+    }
+    io_uring_submit(&state.ring);
+}
+
+static void close_loop(void) {
+    io_uring_queue_exit(&state.ring);
+    munmap(state.lender, mapping_size);
+}
+
+static int open_loop(void) {
+    struct io_uring_params parameters = {
+        .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE,
+        .cq_entries = COMPLETIONS,
+    };
+    int error = -io_uring_queue_init_params(SUBMISSIONS, &state.ring, &parameters);
+    if (!error && (error = register_buffers()))
+        close_loop();
+    state.libuv_watched = false;
+    return error;
+}
+
+const struct driver uring_driver = {
+    .sock_size = sizeof(struct sock),
+    .open = open_loop,
+    .run = run_loop,
+    .close = close_loop,
+    .sock_update = update_sock,
+    .sock_close = close_sock,
+    .acceptor_start = start_acceptor,
+    .acceptor_stop = stop_acceptor,
+};
