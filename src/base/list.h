@@ -10,8 +10,8 @@ struct list {
 };
 
 /* The body may remove `item`, but no other. */
-#define LIST_EACH(item, list)                                                                                \
-    for (struct list *item = (list)->next, *item##_next; item##_next = (item)->next, (item) != (list);       \
+#define LIST_EACH(item, head)                                                                                \
+    for (struct list *item = (head)->next, *item##_next; item##_next = (item)->next, (item) != (head);       \
          (item) = item##_next)
 
 static inline void list_init(struct list *list) {

@@ -1,0 +1,27 @@
+# Older versions accept framing that a proxy must refuse. scripts/build unpacks a newer one where needed.
+llhttp_dep = dependency('libllhttp', version: '>=9.2.1', required: false)
+if not llhttp_dep.found()
+  llhttp_dir = meson.project_source_root() / '.deps' / 'llhttp'
+  llhttp_dep = declare_dependency(
+    compile_args: ['-isystem', llhttp_dir / 'include'],
+    dependencies: cc.find_library('llhttp', dirs: llhttp_dir / 'lib', static: true),
+  )
+endif
+
+core_sources += files(
+  'client.c',
+  'greeting.c',
+  'http1/backend_side.c',
+  'http1/client_side.c',
+  'http1/parser.c',
+  'http1/wire.c',
+  'http1/writer.c',
+  'http2/backend_side.c',
+  'http2/client_side.c',
+  'http2/connection.c',
+  'http2/heads.c',
+  'message.c',
+  'proxy_protocol.c',
+  'reply.c',
+)
+core_deps += [llhttp_dep, dependency('libnghttp2', version: '>=1.52')]

@@ -9,6 +9,7 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "base/deadline.h"
 #include "base/memory.h"
 #include "io/driver.h"
 #include "io/tls.h"
@@ -95,6 +96,11 @@ void sock_pause(struct sock *sock, bool paused) {
     sock_touch(sock);
 }
 
+void sock_repeat_end(struct sock *sock) {
+    sock->end_reported = false;
+    sock_touch(sock);
+}
+
 bool sock_wants_input(const struct sock *sock) {
     /* Reading on while nothing is held costs nothing, and notices a reset. */
     bool stopped = sock->paused && (sock->bulk || buffer_length(&sock->held));
@@ -111,10 +117,10 @@ static void end_input(struct sock *sock, int error) {
 static struct slice offer(struct sock *sock, struct slice input) {
     const struct tls *tls = sock->tls;
     while (input.length && !sock->paused && !sock->closed && sock->tls == tls) {
-        const void *owner = sock->owner;
-        size_t used = sock->events->on_read(sock->owner, input);
+        const struct sock_events *events = sock->events;
+        size_t used = events->on_read(sock->owner, input);
         input = slice_after(input, used);
-        if (!used && sock->owner == owner && sock->tls == tls)
+        if (!used && sock->events == events && sock->tls == tls)
             break;
     }
     return input;
@@ -197,9 +203,14 @@ static void settle_input(struct sock *sock) {
 
 /* ---- Output ---- */
 
-void sock_commit(struct sock *sock, const char *end) {
-    buffer_commit(&sock->queued, end);
+struct buffer *sock_queue(struct sock *sock) {
     sock_touch(sock);
+    return &sock->queued;
+}
+
+static void note_sent(struct sock *sock) {
+    sock->has_sent = sock->report_sent = true;
+    sock->sent_at_ms = (uint32_t)clock_now_ms();
 }
 
 /* Sends the queue and then `bytes` without copying them, and returns the part of them that is left. */
@@ -214,13 +225,8 @@ static struct slice write_through(struct sock *sock, struct slice bytes) {
     }
     size_t from_queue = SMALLER((size_t)sent, queued.length);
     buffer_consume(&sock->queued, from_queue);
-    sock->has_sent = sock->report_sent = true;
+    note_sent(sock);
     return slice_after(bytes, (size_t)sent - from_queue);
-}
-
-static void encrypt_queue(struct sock *sock) {
-    tls_encrypt(sock->tls, buffer_bytes(&sock->queued));
-    buffer_clear(&sock->queued);
 }
 
 void sock_write(struct sock *sock, struct slice bytes) {
@@ -247,12 +253,12 @@ int sock_send_flags(const struct sock *sock) {
 void sock_did_send(struct sock *sock, ssize_t result) {
     if (result < 0) {
         sock->send_error = (uint8_t)-result;
+        sock->report_sent = true;
         buffer_clear(&sock->sending);
     } else {
-        sock->has_sent = true;
+        note_sent(sock);
         buffer_consume(&sock->sending, (size_t)result);
     }
-    sock->report_sent = true;
     sock_touch(sock);
 }
 
@@ -260,16 +266,18 @@ void sock_did_send(struct sock *sock, ssize_t result) {
 static void load_output(struct sock *sock) {
     if (buffer_length(&sock->sending))
         return;
+    buffer_clear(&sock->sending);
     if (sock->tls) {
-        encrypt_queue(sock);
+        tls_encrypt(sock->tls, buffer_bytes(&sock->queued));
+        buffer_clear(&sock->queued);
         if (sock->shutdown_wanted)
             tls_shutdown(sock->tls);
     }
     sock->sending = sock->tls ? tls_take_output(sock->tls) : buffer_take(&sock->queued);
-    if (sock->send_error && buffer_length(&sock->sending))
-        sock->report_sent = true;
-    if (sock->send_error || !buffer_length(&sock->sending))
+    if (sock->send_error && buffer_length(&sock->sending)) {
         buffer_clear(&sock->sending);
+        sock->report_sent = true;
+    }
 }
 
 static void settle_output(struct sock *sock) {
@@ -287,11 +295,12 @@ static void settle_output(struct sock *sock) {
 }
 
 uint32_t sock_quiet_ms(const struct sock *sock) {
+    uint32_t quiet_ms = (uint32_t)clock_now_ms() - sock->sent_at_ms;
     struct tcp_info info;
     if (getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0)
-        return UINT32_MAX;
+        return quiet_ms;
     /* Data alone may be retransmissions, and acknowledgements alone may answer window probes. */
-    return LARGER(info.tcpi_last_data_sent, info.tcpi_last_ack_recv);
+    return SMALLER(quiet_ms, LARGER(info.tcpi_last_data_sent, info.tcpi_last_ack_recv));
 }
 
 const char *sock_error_text(const struct sock *sock, int error) {

@@ -33,6 +33,7 @@ struct sock {
     struct tls *tls;
     struct sock *next_touched;
     int fd;
+    uint32_t sent_at_ms; /* The low bits of the clock. */
     uint8_t receive_error, send_error;
     uint8_t operations; /* In the kernel. */
     int8_t read_trend;  /* Counts large reads up and small ones down. */
@@ -56,13 +57,11 @@ void sock_hand_over(struct sock *sock, const struct sock_events *events, void *o
 
 /* A paused sock offers no input, and soon stops reading. */
 void sock_pause(struct sock *sock, bool paused);
+/* Has `on_end` reported once more, if it already was. */
+void sock_repeat_end(struct sock *sock);
 
-/* Returns where up to `room` bytes may be written. sock_commit() then queues those before `end`. */
-static inline char *sock_reserve(struct sock *sock, size_t room) {
-    return buffer_reserve(&sock->queued, room);
-}
-
-void sock_commit(struct sock *sock, const char *end);
+/* The queue, for the caller to append to now. */
+struct buffer *sock_queue(struct sock *sock);
 void sock_write(struct sock *sock, struct slice bytes);
 /* Closes the sending side once the queue is empty. `on_sent` follows. */
 void sock_shutdown(struct sock *sock);
@@ -84,7 +83,7 @@ static inline void sock_forget_sent(struct sock *sock) {
 }
 
 /* How long ago the peer last took data from the kernel. A slow reader can keep this low for a long time
- * between two `on_sent` events. UINT32_MAX where the kernel does not say. */
+ * between two `on_sent` events. */
 uint32_t sock_quiet_ms(const struct sock *sock);
 /* Describes an error that an event reported. */
 const char *sock_error_text(const struct sock *sock, int error);

@@ -1,0 +1,128 @@
+/* A client's life: greeting -> HTTP/1 or HTTP/2 -> farewell. This file has its start and its end. */
+#include "http/client.h"
+
+#include "base/memory.h"
+
+enum { LINGER_IDLE_MS = 2000, LINGER_MOST_MS = 30000 };
+
+static const struct client_protocol *protocol_of(const struct client *client) {
+    return (const struct client_protocol *)client->sock->events;
+}
+
+static void on_deadline(struct deadline *deadline) {
+    struct client *client = CONTAINER_OF(deadline, struct client, deadline);
+    if (!client->sock->closed)
+        protocol_of(client)->on_deadline(client);
+}
+
+void service_init(struct service *service) {
+    list_init(&service->clients);
+}
+
+void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls, bool proxy_protocol) {
+    struct client *client = memory_new(1, sizeof *client);
+    *client = (struct client){
+        .service = service,
+        .sock = sock_adopt(fd, &greeting_protocol.events, client),
+        .deadline.on_expiry = on_deadline,
+        .ip = *peer,
+        .state = tls_context_hold(tls),
+        .expects_proxy_header = proxy_protocol,
+    };
+    list_append(&service->clients, &client->link);
+    deadline_set(&client->deadline, service->draining ? DRAIN_IDLE_MS : service->request_head_ms);
+}
+
+void service_drain(struct service *service) {
+    service->draining = true;
+    LIST_EACH(link, &service->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (!client->sock->closed && protocol_of(client)->drain)
+            protocol_of(client)->drain(client);
+    }
+}
+
+void service_abort(struct service *service) {
+    LIST_EACH(link, &service->clients)
+        client_drop(CONTAINER_OF(link, struct client, link), "the shutdown timeout passed");
+}
+
+void client_switch(struct client *client, const struct client_protocol *protocol) {
+    sock_hand_over(client->sock, &protocol->events, client);
+}
+
+void client_await_request(struct client *client) {
+    const struct service *service = client->service;
+    deadline_set(&client->deadline, service->draining ? DRAIN_IDLE_MS : service->client_idle_ms);
+}
+
+bool client_is_still_reading(struct client *client) {
+    if (!sock_unsent(client->sock))
+        return false;
+    uint64_t quiet_ms = sock_quiet_ms(client->sock), idle_ms = client->service->client_idle_ms;
+    if (quiet_ms < idle_ms)
+        deadline_set(&client->deadline, SMALLER(idle_ms - quiet_ms, LINGER_IDLE_MS));
+    return quiet_ms < idle_ms;
+}
+
+void client_drop(struct client *client, const char *detail) {
+    if (client->sock->closed)
+        return;
+    sock_abort(client->sock);
+    if (protocol_of(client)->fail)
+        protocol_of(client)->fail(client, &(struct failure){.cause = CAUSE_CLOSED, .detail = detail});
+}
+
+void client_free(void *owner) {
+    struct client *client = owner;
+    struct service *service = client->service;
+    deadline_cancel(&client->deadline);
+    list_remove(&client->link);
+    free(client);
+    service->on_client_closed(service);
+}
+
+/* ---- The farewell ---- */
+
+static void leave_if_done(void *owner) {
+    struct client *client = owner;
+    struct sock *sock = client->sock;
+    if (sock->send_error || (sock->shutdown_done && (!client->lingers || sock->input_ended)))
+        sock_close(sock);
+}
+
+static size_t drop_input(void *owner, struct slice input) {
+    struct client *client = owner;
+    if (clock_now_ms() < client->leave_by_ms)
+        deadline_set(&client->deadline, LINGER_IDLE_MS);
+    return input.length;
+}
+
+static void on_last_input(void *owner, int error) {
+    leave_if_done(owner);
+}
+
+static void on_linger_over(struct client *client) {
+    if (client_is_still_reading(client))
+        return;
+    if (sock_unsent(client->sock))
+        sock_abort(client->sock);
+    else if (sock_quiet_ms(client->sock) < LINGER_IDLE_MS / 2)
+        deadline_set(&client->deadline, LINGER_IDLE_MS); /* The kernel is still delivering. */
+    else
+        sock_close(client->sock);
+}
+
+static const struct client_protocol farewell_protocol = {
+    .events = {.on_read = drop_input, .on_end = on_last_input, .on_sent = leave_if_done, .on_closed = client_free},
+    .on_deadline = on_linger_over,
+};
+
+void client_dismiss(struct client *client, bool linger) {
+    client_switch(client, &farewell_protocol);
+    client->lingers = linger;
+    client->leave_by_ms = clock_now_ms() + LINGER_MOST_MS;
+    deadline_set(&client->deadline, LINGER_IDLE_MS);
+    sock_pause(client->sock, false);
+    sock_shutdown(client->sock);
+}

@@ -1,0 +1,75 @@
+/* Connections from clients, and the service that they bring their requests to. All on one thread. */
+#pragma once
+
+#include "base/deadline.h"
+#include "http/stream.h"
+#include "io/sock.h"
+#include "io/tls_context.h"
+
+struct client;
+
+/* Set the callbacks and timeouts, then call service_init(). The timeouts may change at any time. */
+struct service {
+    /* A request has begun. The callback takes the stream with stream_own(), and its events follow. `client`
+     * outlives the stream. */
+    void (*on_stream)(struct service *service, struct stream *stream, const struct client *client);
+    void (*on_client_closed)(struct service *service);
+    uint64_t request_head_ms, client_idle_ms;
+
+    struct list clients;
+    bool draining;
+};
+
+void service_init(struct service *service);
+/* Takes over `fd`. `tls` may be NULL. */
+void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls, bool proxy_protocol);
+/* Has every client finish its requests and leave. Idle ones get a second to send one more. */
+void service_drain(struct service *service);
+/* Fails every request, and closes every client. */
+void service_abort(struct service *service);
+
+/* ---- For the protocols ---- */
+
+/* What serves a client now: the greeting, HTTP/1, HTTP/2 or the farewell. */
+struct client_protocol {
+    struct sock_events events; /* First, so that the sock's events lead here. Their owner is the client. */
+    void (*on_deadline)(struct client *client);
+    void (*drain)(struct client *client);
+    /* Ends the requests that are open. The sock is closed afterwards. */
+    void (*fail)(struct client *client, const struct failure *failure);
+};
+
+/* Kept small: an idle connection costs this and its sock. */
+struct client {
+    struct list link;
+    struct service *service;
+    struct sock *sock;
+    struct deadline deadline;
+    struct ip ip;
+    union {
+        void *state;            /* The protocol's. */
+        uint64_t leave_by_ms; /* In the farewell. */
+    };
+    bool expects_proxy_header, has_sent_request, lingers;
+};
+
+enum { DRAIN_IDLE_MS = 1000 };
+
+void client_switch(struct client *client, const struct client_protocol *protocol);
+/* Starts the wait for the next request. */
+void client_await_request(struct client *client);
+/* Whether the client is still reading the last response. If so, its deadline is set again. */
+bool client_is_still_reading(struct client *client);
+/* Sends what is queued and closes. With `linger` it reads and drops input for a while first, since closing
+ * with input unread would reset the connection and could destroy the response. */
+void client_dismiss(struct client *client, bool linger);
+/* Fails its requests and closes at once. */
+void client_drop(struct client *client, const char *detail);
+/* For `on_closed`. */
+void client_free(void *owner);
+
+extern const struct client_protocol greeting_protocol;
+void http1_serve(struct client *client);
+/* Answers in HTTP/1 with the failure's status, and closes. */
+void http1_refuse(struct client *client, const struct failure *failure);
+void http2_serve(struct client *client);

@@ -1,0 +1,179 @@
+/* HTTP/1 toward a backend: one stream at a time. A connection serves again only after a request and a response
+ * that were both whole, with not one byte behind the response. */
+#include "base/deadline.h"
+#include "base/memory.h"
+#include "http/http1/wire.h"
+#include "http/session.h"
+
+struct http1_session {
+    struct session session;
+    struct wire wire;
+    bool reporting; /* The stream is open, and has not failed. */
+    bool has_served, asked_head, offered_upgrade, responded, reusable;
+    bool closing;   /* It has the last bytes of a tunnel or an upload to deliver first. */
+    struct deadline patience;
+};
+
+enum { FLUSH_PATIENCE_MS = 30000 };
+
+static struct http1_session *session_of(struct stream *stream) {
+    return CONTAINER_OF(stream, struct http1_session, wire.stream);
+}
+
+/* ---- The stream ---- */
+
+static void send_head(struct stream *stream, const struct head *head) {
+    struct http1_session *self = session_of(stream);
+    self->asked_head = slice_equals(head->method, SLICE("HEAD"));
+    self->offered_upgrade = head->upgrade.length > 0;
+    self->wire.framing = http1_write_request(sock_queue(self->wire.sock), head);
+}
+
+static void close_stream(struct stream *stream) {
+    struct http1_session *self = session_of(stream);
+    struct sock *sock = self->session.sock;
+    if (self->reusable && self->wire.sent_all && !sock_unsent(sock) && !sock->send_error && !sock->input_ended)
+        sock_pause(sock, false);
+    else if (!self->session.retired)
+        self->session.retired = "the exchange left it unfit for another";
+    self->reporting = false;
+    self->has_served = true;
+    self->session.streams = 0;
+    self->session.events->on_change(self->session.owner);
+}
+
+static const struct stream_ops stream_ops = {
+    .send_head = send_head,
+    .send_data = wire_send_data,
+    .send_end = wire_send_end,
+    .pause = wire_pause,
+    .quiet_ms = wire_quiet_ms,
+    .close = close_stream,
+};
+
+static struct stream *open_stream(struct session *session) {
+    struct http1_session *self = (struct http1_session *)session;
+    wire_start(&self->wire, &stream_ops, session->sock);
+    sock_forget_sent(session->sock);
+    self->reporting = true;
+    self->responded = self->reusable = false;
+    session->streams = 1;
+    return &self->wire.stream;
+}
+
+/* Ends the session's use, and the stream if there is one. */
+static void fail(struct http1_session *self, enum cause cause, const char *detail) {
+    struct stream *stream = &self->wire.stream;
+    self->session.retired = detail;
+    if (self->reporting) {
+        self->reporting = false;
+        stream->events->on_failure(stream->owner, &(struct failure){
+            .cause = cause,
+            .detail = detail,
+            .unprocessed = !sock_may_have_sent(self->session.sock),
+            .stale = self->has_served,
+            .responded = self->responded,
+        });
+    } else if (!self->session.streams && !self->closing) {
+        self->session.events->on_change(self->session.owner);
+    }
+}
+
+/* ---- The sock ---- */
+
+static bool accept_switch(struct http1_session *self, const struct head *head) {
+    if (!self->offered_upgrade || !head->upgrade.length || !self->wire.sent_all) {
+        fail(self, CAUSE_MALFORMED, "a 101 came that no finished request had asked for");
+        return false;
+    }
+    wire_become_tunnel(&self->wire);
+    return true;
+}
+
+static size_t on_read(void *owner, struct slice input) {
+    struct http1_session *self = owner;
+    struct http1_parser *parser = &self->wire.parser;
+    /* Bytes that come before the request has left cannot answer it. */
+    if (!self->reporting || parser->state == HTTP1_DONE || !sock_may_have_sent(self->session.sock)) {
+        fail(self, CAUSE_CLOSED, "bytes came that belong to no response");
+        return input.length;
+    }
+    self->responded = true;
+
+    struct http1_piece piece;
+    http1_parse_response(parser, input, self->asked_head, &piece);
+    if (piece.kind == HTTP1_FAULT) {
+        fail(self, CAUSE_MALFORMED, piece.fault.detail);
+        return input.length;
+    }
+    if (piece.kind == HTTP1_HEAD && piece.head.status == 101 && !accept_switch(self, &piece.head))
+        return input.length;
+
+    bool whole = parser->state == HTTP1_DONE;
+    self->reusable = whole && parser->keep_alive && piece.used == input.length;
+    wire_report(&self->wire, &piece);
+    if (whole && self->reporting && parser->state == HTTP1_DONE)
+        wire_report_end(&self->wire, &piece);
+    return piece.used;
+}
+
+static void on_end(void *owner, int error) {
+    struct http1_session *self = owner;
+    if (!error && self->reporting && wire_ends_by_close(&self->wire)) {
+        wire_report_end(&self->wire, NULL);
+        if (self->wire.tunnel)
+            return;
+    }
+    fail(self, CAUSE_CLOSED, error ? sock_error_text(self->session.sock, error) : "the connection was closed");
+}
+
+/* After a send error, a response may still be there to read, so the failure is left to on_end(). */
+static void on_sent(void *owner) {
+    struct http1_session *self = owner;
+    struct sock *sock = self->session.sock;
+    if (self->closing)
+        sock_close(sock);
+    else if (sock->send_error && sock->end_reported)
+        fail(self, CAUSE_CLOSED, strerror(sock->send_error));
+    else if (self->reporting)
+        self->wire.stream.events->on_drained(self->wire.stream.owner);
+}
+
+static void on_closed(void *owner) {
+    struct http1_session *self = owner;
+    deadline_cancel(&self->patience);
+    self->session.events->on_closed(self->session.owner);
+    free(self);
+}
+
+static void lose_patience(struct deadline *deadline) {
+    struct sock *sock = CONTAINER_OF(deadline, struct http1_session, patience)->session.sock;
+    if (sock_quiet_ms(sock) < FLUSH_PATIENCE_MS)
+        deadline_set(deadline, FLUSH_PATIENCE_MS);
+    else
+        sock_abort(sock);
+}
+
+static void close_session(struct session *session) {
+    struct http1_session *self = (struct http1_session *)session;
+    bool finished = self->wire.sent_all && self->wire.parser.state == HTTP1_DONE;
+    self->closing = true;
+    if (self->wire.tunnel && !finished) {
+        sock_abort(session->sock);
+    } else if (finished && (sock_unsent(session->sock) || session->sock->tls)) {
+        sock_shutdown(session->sock);
+        deadline_set(&self->patience, FLUSH_PATIENCE_MS);
+    } else {
+        sock_close(session->sock);
+    }
+}
+
+struct session *http1_session_new(struct sock *sock, const struct session_events *events, void *owner) {
+    static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
+    static const struct sock_events sock_events = {.on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
+    struct http1_session *self = memory_new(1, sizeof *self);
+    self->session = (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock, .stream_limit = 1};
+    self->patience.on_expiry = lose_patience;
+    sock_hand_over(sock, &sock_events, self);
+    return &self->session;
+}

@@ -1,0 +1,203 @@
+/* HTTP/1 toward a client: one request at a time. The client's state is that request, or NULL between two.
+ * A pipelined request stays unread in the sock until the one before it is answered. */
+#include "base/memory.h"
+#include "http/client.h"
+#include "http/http1/wire.h"
+
+struct request {
+    struct wire wire;
+    struct client *client;
+    struct http1_recipient recipient;
+    bool owned;  /* The service has the stream. */
+    bool failed; /* And has had its last event. */
+};
+
+static bool is_whole(const struct request *request) {
+    return request->wire.parser.state == HTTP1_DONE;
+}
+
+/* ---- The stream ---- */
+
+static void send_head(struct stream *stream, const struct head *head) {
+    struct request *request = (struct request *)stream;
+    struct client *client = request->client;
+    if (head_is_interim(head) && request->recipient.version == HTTP_1_0)
+        return;
+    /* After a refusal the rest of an upload is not wanted, and a client that awaits a 100 never sends it. */
+    if (client->service->draining || (head->status >= 300 && !is_whole(request)))
+        request->recipient.keep_alive = false;
+    request->wire.framing = http1_write_response(sock_queue(client->sock), head, &request->recipient);
+    if (head->status == 101) {
+        wire_become_tunnel(&request->wire);
+        sock_pause(client->sock, false);
+        sock_repeat_end(client->sock);
+    }
+}
+
+static void free_request(struct request *request) {
+    request->client->state = NULL;
+    block_give(request, sizeof *request);
+}
+
+static void close_stream(struct stream *stream) {
+    struct request *request = (struct request *)stream;
+    struct client *client = request->client;
+    struct sock *sock = client->sock;
+    bool finished = request->wire.sent_all && is_whole(request);
+    bool reusable = finished && request->recipient.keep_alive && !request->wire.tunnel && !sock->end_reported;
+    bool said_goodbye = finished && !request->wire.parser.keep_alive && !buffer_length(&sock->held);
+    bool close_would_mislead = !request->wire.sent_all && request->wire.framing == HTTP1_UNTIL_CLOSE;
+    free_request(request);
+
+    if (sock->closed)
+        return;
+    if (close_would_mislead) {
+        sock_abort(sock);
+    } else if (reusable) {
+        sock_pause(sock, sock_is_congested(sock));
+        client_await_request(client);
+    } else {
+        client_dismiss(client, !said_goodbye);
+    }
+}
+
+static const struct stream_ops ops = {
+    .send_head = send_head,
+    .send_data = wire_send_data,
+    .send_end = wire_send_end,
+    .pause = wire_pause,
+    .quiet_ms = wire_quiet_ms,
+    .close = close_stream,
+};
+
+static struct request *begin_request(struct client *client) {
+    struct request *request = client->state = block_take(sizeof *request);
+    wire_start(&request->wire, &ops, client->sock);
+    request->client = client;
+    request->recipient = (struct http1_recipient){.version = HTTP_1_1};
+    request->owned = request->failed = false;
+    return request;
+}
+
+static void give_to_service(struct request *request) {
+    struct client *client = request->client;
+    request->owned = true;
+    client->service->on_stream(client->service, &request->wire.stream, client);
+}
+
+static void fail(struct client *client, const struct failure *failure) {
+    struct request *request = client->state;
+    if (!request || request->failed)
+        return;
+    if (!request->owned && !failure->status) {
+        free_request(request);
+        return;
+    }
+    if (!request->owned)
+        give_to_service(request);
+    request->failed = true;
+    request->recipient.keep_alive = false;
+    request->wire.stream.events->on_failure(request->wire.stream.owner, failure);
+}
+
+/* ---- The sock ---- */
+
+/* Some clients send a CRLF after a body. Returns 0 if a request starts here. */
+static size_t empty_line_length(struct slice input) {
+    return slice_starts_with(input, SLICE("\r\n")) ? 2 : slice_starts_with(input, SLICE("\n"));
+}
+
+static size_t on_read(void *owner, struct slice input) {
+    struct client *client = owner;
+    struct request *request = client->state;
+    bool is_new = !request;
+    if (is_new && (empty_line_length(input) || slice_equals(input, SLICE("\r"))))
+        return empty_line_length(input);
+    if (is_new)
+        request = begin_request(client);
+    if (is_whole(request) || request->failed) {
+        sock_pause(client->sock, true);
+        return 0;
+    }
+
+    struct http1_piece piece;
+    http1_parse_request(&request->wire.parser, input, &piece);
+    if (piece.kind == HTTP1_FAULT) {
+        request->recipient.asked_head |= !request->owned && slice_starts_with(input, SLICE("HEAD "));
+        fail(client, &piece.fault);
+        return input.length;
+    }
+    if (piece.kind == HTTP1_HEAD) {
+        request->recipient = (struct http1_recipient){
+            .version = piece.head.version,
+            .asked_head = slice_equals(piece.head.method, SLICE("HEAD")),
+            .keep_alive = request->wire.parser.keep_alive,
+        };
+        client->has_sent_request = true;
+        give_to_service(request);
+    } else if (is_new && client->has_sent_request) {
+        deadline_set(&client->deadline, client->service->request_head_ms);
+    }
+
+    const struct sock_events *serving = client->sock->events;
+    wire_report(&request->wire, &piece);
+    if (client->sock->events == serving && client->state && is_whole(request))
+        wire_report_end(&request->wire, &piece);
+    return piece.used;
+}
+
+static void on_end(void *owner, int error) {
+    struct client *client = owner;
+    struct request *request = client->state;
+    if (error) {
+        client_drop(client, sock_error_text(client->sock, error));
+    } else if (!request) {
+        client_dismiss(client, false);
+    } else if (wire_ends_by_close(&request->wire)) {
+        wire_report_end(&request->wire, NULL);
+    } else if (!is_whole(request)) {
+        client_drop(client, "the connection was closed inside the request");
+    }
+}
+
+static void on_sent(void *owner) {
+    struct client *client = owner;
+    struct request *request = client->state;
+    if (client->sock->send_error)
+        client_drop(client, strerror(client->sock->send_error));
+    else if (!request)
+        sock_pause(client->sock, false);
+    else if (request->owned && !request->failed)
+        request->wire.stream.events->on_drained(request->wire.stream.owner);
+}
+
+/* While the service has a request, the timeouts are its own. */
+static void on_deadline(struct client *client) {
+    struct request *request = client->state;
+    if (request && !request->owned)
+        fail(client, &(struct failure){CAUSE_TIMEOUT, "the head did not come within the request_head timeout", .status = 408});
+    else if (!request && !client_is_still_reading(client))
+        client_dismiss(client, false);
+}
+
+static void drain(struct client *client) {
+    if (!client->state)
+        client_await_request(client);
+}
+
+static const struct client_protocol protocol = {
+    .events = {.on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = client_free},
+    .on_deadline = on_deadline,
+    .drain = drain,
+    .fail = fail,
+};
+
+void http1_serve(struct client *client) {
+    client_switch(client, &protocol);
+}
+
+void http1_refuse(struct client *client, const struct failure *failure) {
+    http1_serve(client);
+    begin_request(client);
+    fail(client, failure);
+}

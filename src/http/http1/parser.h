@@ -1,0 +1,48 @@
+/* Reads HTTP/1 messages, one piece per call. It does no I/O and keeps no input: a head or trailers are read
+ * only when all of them is there, so the caller presents again whatever was not used. */
+#pragma once
+
+#include <llhttp.h>
+
+#include "http/stream.h"
+
+enum http1_state {
+    HTTP1_IN_HEAD,
+    HTTP1_IN_SIZED_BODY,
+    HTTP1_IN_ENDLESS_BODY, /* Ends with the connection. */
+    HTTP1_IN_CHUNK_SIZE,
+    HTTP1_IN_CHUNK,
+    HTTP1_IN_TRAILERS,
+    HTTP1_DONE,
+};
+
+/* Ready for a head after http1_parser_reset(). */
+struct http1_parser {
+    enum http1_state state;
+    bool keep_alive;    /* What the last head said of its connection. */
+    bool has_line;      /* The first line of an unfinished head has been checked. */
+    uint32_t searched;  /* How much of an unfinished head is known not to hold its end. */
+    uint64_t remaining; /* Of the body or the chunk. */
+    llhttp_t llhttp;
+};
+
+/* What one call found. Its slices point into the input. */
+struct http1_piece {
+    enum { HTTP1_NOTHING, HTTP1_HEAD, HTTP1_DATA, HTTP1_TRAILERS, HTTP1_FAULT } kind;
+    size_t used;
+    struct head head; /* Trailers are its fields. */
+    struct slice data;
+    struct failure fault;
+    struct field field_room[HEAD_FIELD_ROOM];
+    char target_room[HEAD_MAX_BYTES];
+};
+
+static inline void http1_parser_reset(struct http1_parser *parser) {
+    parser->state = HTTP1_IN_HEAD;
+    parser->has_line = false;
+    parser->searched = 0;
+}
+
+/* The message is whole once the state is HTTP1_DONE. After an interim response it is HTTP1_IN_HEAD again. */
+void http1_parse_request(struct http1_parser *parser, struct slice input, struct http1_piece *piece);
+void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head, struct http1_piece *piece);

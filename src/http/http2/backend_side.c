@@ -1,0 +1,131 @@
+/* HTTP/2 toward a backend. The session has no room until the backend's settings have come. */
+#include "base/deadline.h"
+#include "base/memory.h"
+#include "http/http2/connection.h"
+#include "http/session.h"
+
+struct http2_session {
+    struct http2_connection connection;
+    struct session session;
+    struct deadline goodbye; /* Set once the owner has closed the session. */
+};
+
+enum { GOODBYE_MS = 1000 };
+
+static void send_head(struct stream *base, const struct head *head) {
+    struct http2_stream *stream = (struct http2_stream *)base;
+    struct http2_connection *connection = stream->connection;
+    nghttp2_data_provider body = http2_stream_body(stream);
+    struct field_list list;
+    field_list_for_request(&list, head, connection->sock->tls);
+    stream->asked_head = slice_equals(head->method, SLICE("HEAD"));
+    stream->has_body = head->body != BODY_NONE;
+    stream->id = nghttp2_submit_request(connection->nghttp2, NULL, list.items, list.count, stream->has_body ? &body : NULL, stream);
+    if (stream->id < 0)
+        memory_check(NULL); /* on_change() retires a session before its ids run out. */
+    field_list_free(&list);
+    http2_flush_soon(connection);
+}
+
+static void on_head(struct http2_stream *stream, bool ended) {
+    struct field room[HEAD_FIELD_ROOM];
+    struct head head = {.fields = {room, 0}};
+    field_block_read_response(&stream->connection->block, ended, stream->asked_head, &head);
+    stream->received_head = !head_is_interim(&head);
+    if (field_block_is_too_large(&stream->connection->block))
+        http2_stream_fail(stream, (struct failure){.cause = CAUSE_MALFORMED, .detail = "the head is larger than 64 KiB or has more than 256 fields"});
+    else if (head.status < 100 || head.status == 101)
+        http2_stream_fail(stream, (struct failure){.cause = CAUSE_MALFORMED, .detail = "the status is not valid"});
+    else if (stream->owned && !stream->failed)
+        stream->stream.events->on_head(stream->stream.owner, &head);
+}
+
+static void report_change(struct http2_session *self) {
+    if (!deadline_is_set(&self->goodbye) && !self->session.sock->closed)
+        self->session.events->on_change(self->session.owner);
+}
+
+static void on_change(struct http2_connection *connection) {
+    struct http2_session *self = (struct http2_session *)connection;
+    nghttp2_session *nghttp2 = connection->nghttp2;
+    self->session.streams = connection->stream_count;
+    if (connection->has_settings) {
+        uint32_t limit = nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+        self->session.stream_limit = SMALLER(limit, HTTP2_STREAMS_MAX);
+    }
+    if (!nghttp2_session_check_request_allowed(nghttp2) || nghttp2_session_get_next_stream_id(nghttp2) > INT32_MAX / 2)
+        self->session.retired = "the backend sent GOAWAY";
+    report_change(self);
+}
+
+static void on_finished(struct http2_connection *connection, const struct failure *failure) {
+    struct http2_session *self = (struct http2_session *)connection;
+    self->session.retired = connection->has_settings ? failure->detail : "the backend does not speak HTTP/2";
+    report_change(self); /* First, so that the retries of its streams do not come back to it. */
+    http2_fail_streams(connection, failure);
+    self->session.streams = 0;
+    report_change(self);
+    if (!self->session.sock->closed && deadline_is_set(&self->goodbye))
+        sock_shutdown(self->session.sock);
+}
+
+static size_t on_read(void *owner, struct slice input) {
+    http2_receive(owner, input);
+    return input.length;
+}
+
+static void on_end(void *owner, int error) {
+    struct http2_connection *connection = owner;
+    const char *detail = error ? sock_error_text(connection->sock, error) : "the connection was closed";
+    if (!connection->finished)
+        on_finished(connection, &(struct failure){.cause = CAUSE_CLOSED, .detail = detail});
+}
+
+static void on_sent(void *owner) {
+    struct http2_connection *connection = owner;
+    if (connection->sock->shutdown_done)
+        sock_close(connection->sock);
+    else
+        http2_flush_soon(connection);
+}
+
+static void on_closed(void *owner) {
+    struct http2_session *self = owner;
+    deadline_cancel(&self->goodbye);
+    self->session.events->on_closed(self->session.owner);
+    http2_connection_free(&self->connection);
+    free(self);
+}
+
+static struct stream *open_stream(struct session *session) {
+    struct http2_stream *stream = http2_stream_new(&CONTAINER_OF(session, struct http2_session, session)->connection);
+    http2_stream_lend(stream);
+    session->streams++;
+    return &stream->stream;
+}
+
+static void on_goodbye_too_slow(struct deadline *deadline) {
+    sock_close(CONTAINER_OF(deadline, struct http2_session, goodbye)->session.sock);
+}
+
+static void close_session(struct session *session) {
+    struct http2_session *self = CONTAINER_OF(session, struct http2_session, session);
+    deadline_set(&self->goodbye, GOODBYE_MS);
+    if (self->connection.finished)
+        sock_shutdown(session->sock);
+    else
+        http2_say_goodbye(&self->connection);
+}
+
+struct session *http2_session_new(struct sock *sock, const struct session_events *events, void *owner) {
+    static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
+    static const struct sock_events sock_events = {.on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
+    static const struct http2_side side = {on_head, on_change, on_finished, send_head, .faces_client = false};
+
+    struct http2_session *self = memory_new(1, sizeof *self);
+    self->session = (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock};
+    self->goodbye.on_expiry = on_goodbye_too_slow;
+    http2_connection_open(&self->connection, &side, sock);
+    sock_hand_over(sock, &sock_events, self);
+    return &self->session;
+}

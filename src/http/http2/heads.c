@@ -1,0 +1,166 @@
+#include "http/http2/heads.h"
+
+#include "base/memory.h"
+#include "http/reply.h"
+
+struct lengths {
+    uint32_t name, value;
+};
+
+bool field_block_is_too_large(const struct field_block *block) {
+    return block->bytes > HEAD_MAX_BYTES || block->count > HEAD_MAX_FIELDS;
+}
+
+void field_block_add(struct field_block *block, struct slice name, struct slice value) {
+    bool is_cookie = slice_equals(name, SLICE("cookie"));
+    bool is_later_cookie = is_cookie && buffer_length(&block->cookies);
+    block->bytes += (is_later_cookie ? 2 : name.length + 4) + value.length;
+    block->count += !is_later_cookie && name.data[0] != ':';
+    if (field_block_is_too_large(block))
+        return;
+    if (is_cookie) {
+        buffer_append(&block->cookies, is_later_cookie ? SLICE("; ") : SLICE_EMPTY);
+        buffer_append(&block->cookies, value);
+        return;
+    }
+    struct lengths lengths = {(uint32_t)name.length, (uint32_t)value.length};
+    char *out = buffer_reserve(&block->text, sizeof lengths + name.length + value.length);
+    out = put_slice(out, (struct slice){(const char *)&lengths, sizeof lengths});
+    buffer_commit(&block->text, put_slice(put_slice(out, name), value));
+}
+
+void field_block_clear(struct field_block *block) {
+    buffer_clear(&block->text);
+    buffer_clear(&block->cookies);
+    block->count = block->bytes = 0;
+}
+
+static void read_pseudo_field(struct head *head, struct slice name, struct slice value) {
+    uint64_t status;
+    if (slice_equals(name, SLICE(":method"))) {
+        head->method = value;
+    } else if (slice_equals(name, SLICE(":path"))) {
+        head->target = value;
+    } else if (slice_equals(name, SLICE(":status")) && slice_to_number(value, &status)) {
+        head->status = (unsigned)status;
+    } else if (slice_equals(name, SLICE(":authority"))) {
+        head->host = value;
+        fields_add(&head->fields, SLICE("host"), value, FIELD_HOST);
+    }
+}
+
+/* Returns false if Host contradicts :authority. */
+static bool read_fields(const struct field_block *block, struct head *head) {
+    bool consistent = true;
+    head->version = HTTP_2;
+    for (struct slice rest = buffer_bytes(&block->text); rest.length;) {
+        struct lengths lengths;
+        memcpy(&lengths, rest.data, sizeof lengths);
+        struct slice name = {rest.data + sizeof lengths, lengths.name}, value = {slice_end(name), lengths.value};
+        rest = slice_between(slice_end(value), slice_end(rest));
+
+        enum field_kind kind = field_kind_of(name);
+        if (name.data[0] == ':') {
+            read_pseudo_field(head, name, value);
+        } else if (kind == FIELD_HOST && head->host.length) {
+            consistent &= slice_equals_nocase(head->host, value);
+        } else {
+            head->host = kind == FIELD_HOST ? value : head->host;
+            head->accepts_trailers |= kind == FIELD_TE;
+            fields_add(&head->fields, name, value, kind);
+        }
+    }
+    if (buffer_length(&block->cookies))
+        fields_add(&head->fields, SLICE("cookie"), buffer_bytes(&block->cookies), FIELD_COOKIE);
+    return consistent;
+}
+
+static void read_framing(struct head *head, bool has_body) {
+    struct field *length = (struct field *)fields_find(head->fields, FIELD_CONTENT_LENGTH);
+    if (length && has_body && fields_find(head->fields, FIELD_TRAILER)) {
+        length->kind = FIELD_HOP_BY_HOP; /* HTTP/1 carries trailers only after chunks. */
+        length = NULL;
+    }
+    if (length)
+        head_read_length(head, length);
+    if (has_body)
+        head->body = !length ? BODY_STREAMED : head->body_length ? BODY_SIZED : BODY_NONE;
+    head_drop_hop_by_hop(head);
+}
+
+bool field_block_read_request(const struct field_block *block, bool ended, struct head *head, struct failure *failure) {
+    bool consistent = read_fields(block, head);
+    if (field_block_is_too_large(block)) {
+        *failure = (struct failure){CAUSE_MALFORMED, "the head is larger than 64 KiB or has more than 256 fields", .status = 431};
+        return false;
+    }
+    if (request_is_refused(head, failure))
+        return false;
+    if (!consistent || !is_token(head->method) || !is_target(head->target)) {
+        *failure = (struct failure){CAUSE_MALFORMED, "the method, path or host is not valid", .status = 400};
+        return false;
+    }
+    read_framing(head, !ended);
+    /* HTTP/1 servers may answer 411 to these without a length. */
+    bool expects_body = slice_equals(head->method, SLICE("POST")) || slice_equals(head->method, SLICE("PUT")) ||
+                        slice_equals(head->method, SLICE("PATCH"));
+    if (ended && expects_body && !fields_find(head->fields, FIELD_CONTENT_LENGTH))
+        fields_add(&head->fields, SLICE("content-length"), SLICE("0"), FIELD_CONTENT_LENGTH);
+    return true;
+}
+
+void field_block_read_response(const struct field_block *block, bool ended, bool answers_head, struct head *head) {
+    read_fields(block, head);
+    read_framing(head, !ended && !answers_head && status_allows_body(head->status));
+}
+
+void field_block_read_trailers(const struct field_block *block, struct head *head) {
+    read_fields(block, head);
+    fields_keep_trailers(&head->fields);
+}
+
+/* ---- Lists ---- */
+
+enum { ADDED_FIELDS_MAX = 5 };
+
+static void start_list(struct field_list *list, struct fields fields) {
+    list->room = fields.count + ADDED_FIELDS_MAX;
+    list->items = block_take(list->room * sizeof *list->items);
+    list->count = 0;
+}
+
+static void add(struct field_list *list, struct slice name, struct slice value) {
+    list->items[list->count++] = (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length, 0};
+}
+
+static void add_fields(struct field_list *list, struct fields fields, bool with_host) {
+    for (const struct field *field = fields.items; field < fields.items + fields.count; field++)
+        if (with_host || field->kind != FIELD_HOST)
+            add(list, field->name, field->value);
+}
+
+void field_list_for_request(struct field_list *list, const struct head *head, bool secure) {
+    start_list(list, head->fields);
+    add(list, SLICE(":method"), head->method);
+    add(list, SLICE(":scheme"), secure ? SLICE("https") : SLICE("http"));
+    add(list, SLICE(":authority"), head->host);
+    add(list, SLICE(":path"), head->target);
+    add_fields(list, head->fields, false);
+    if (head->accepts_trailers)
+        add(list, SLICE("te"), SLICE("trailers"));
+}
+
+void field_list_for_response(struct field_list *list, const struct head *head) {
+    start_list(list, head->fields);
+    add(list, SLICE(":status"), slice_between(list->digits, put_decimal(list->digits, head->status)));
+    add_fields(list, head->fields, true);
+}
+
+void field_list_for_trailers(struct field_list *list, struct fields trailers) {
+    start_list(list, trailers);
+    add_fields(list, trailers, true);
+}
+
+void field_list_free(struct field_list *list) {
+    block_give(list->items, list->room * sizeof *list->items);
+}

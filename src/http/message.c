@@ -1,0 +1,193 @@
+#include "http/message.h"
+
+enum { TOKEN = 1, HOST = 2 };
+
+static const uint8_t character_uses[256] = {
+    ['0' ... '9'] = TOKEN | HOST, ['A' ... 'Z'] = TOKEN | HOST, ['a' ... 'z'] = TOKEN | HOST,
+    ['!'] = TOKEN | HOST, ['$'] = TOKEN | HOST, ['%'] = TOKEN | HOST, ['&'] = TOKEN | HOST,
+    ['\''] = TOKEN | HOST, ['*'] = TOKEN | HOST, ['+'] = TOKEN | HOST, ['-'] = TOKEN | HOST,
+    ['.'] = TOKEN | HOST, ['_'] = TOKEN | HOST, ['~'] = TOKEN | HOST,
+    ['#'] = TOKEN, ['^'] = TOKEN, ['`'] = TOKEN, ['|'] = TOKEN,
+    ['('] = HOST, [')'] = HOST, [','] = HOST, [';'] = HOST, ['='] = HOST,
+};
+
+static bool consists_of(struct slice text, unsigned use) {
+    for (size_t i = 0; i < text.length; i++)
+        use &= character_uses[(uint8_t)text.data[i]];
+    return use;
+}
+
+bool is_token(struct slice text) {
+    return text.length && consists_of(text, TOKEN);
+}
+
+bool is_target(struct slice text) {
+    bool valid = text.length > 0;
+    for (size_t i = 0; i < text.length; i++)
+        valid &= (uint8_t)text.data[i] > ' ' && text.data[i] != 0x7f && text.data[i] != '#';
+    return valid;
+}
+
+struct slice host_name(struct slice host) {
+    size_t length = host.length;
+    while (length && host.data[length - 1] >= '0' && host.data[length - 1] <= '9')
+        length--;
+    return length && host.data[length - 1] == ':' ? slice_first(host, length - 1) : host;
+}
+
+bool is_host(struct slice text) {
+    struct slice name = host_name(text);
+    if (name.length < 3 || name.data[0] != '[' || slice_end(name)[-1] != ']')
+        return consists_of(name, HOST);
+    for (struct slice rest = {name.data + 1, name.length - 2}; rest.length;)
+        if (!consists_of(slice_split(&rest, ':'), HOST))
+            return false;
+    return true;
+}
+
+/* ---- Fields ---- */
+
+struct known_field {
+    const char *name;
+    enum field_kind kind;
+};
+
+/* By the length of their names. */
+static const struct known_field known_fields[][3] = {
+    [2] = {{"te", FIELD_TE}},
+    [4] = {{"host", FIELD_HOST}, {"date", FIELD_DATE}},
+    [6] = {{"cookie", FIELD_COOKIE}, {"expect", FIELD_EXPECT}},
+    [7] = {{"upgrade", FIELD_UPGRADE}, {"trailer", FIELD_TRAILER}},
+    [9] = {{"forwarded", FIELD_FORWARDED_OTHER}, {"x-real-ip", FIELD_FORWARDED_OTHER}},
+    [10] = {{"connection", FIELD_CONNECTION}, {"keep-alive", FIELD_HOP_BY_HOP}},
+    [12] = {{"x-request-id", FIELD_REQUEST_ID}, {"max-forwards", FIELD_MAX_FORWARDS}},
+    [14] = {{"content-length", FIELD_CONTENT_LENGTH}, {"http2-settings", FIELD_HOP_BY_HOP}},
+    [15] = {{"x-forwarded-for", FIELD_FORWARDED_FOR}},
+    [16] = {{"x-forwarded-host", FIELD_FORWARDED_HOST}, {"proxy-connection", FIELD_HOP_BY_HOP}},
+    [17] = {{"transfer-encoding", FIELD_TRANSFER_ENCODING}, {"x-forwarded-proto", FIELD_FORWARDED_PROTO}},
+};
+
+static enum field_kind match_known(const struct known_field *known, struct slice name) {
+    bool underscored = false;
+    for (size_t i = 0; i < name.length; i++) {
+        if (ascii_lower(name.data[i]) == known->name[i])
+            continue;
+        if (name.data[i] != '_' || known->name[i] != '-')
+            return FIELD_OTHER;
+        underscored = true;
+    }
+    if (!underscored)
+        return known->kind;
+    return known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER ? FIELD_FORWARDED_ALIAS : FIELD_OTHER;
+}
+
+enum field_kind field_kind_of(struct slice name) {
+    enum field_kind kind = FIELD_OTHER;
+    if (name.length < COUNT_OF(known_fields))
+        for (const struct known_field *known = known_fields[name.length]; known->name && !kind; known++)
+            kind = match_known(known, name);
+    return kind;
+}
+
+const struct field *fields_find(struct fields fields, enum field_kind kind) {
+    for (size_t i = 0; i < fields.count; i++)
+        if (fields.items[i].kind == kind)
+            return &fields.items[i];
+    return NULL;
+}
+
+const struct field *fields_find_named(struct fields fields, struct slice name) {
+    for (size_t i = 0; i < fields.count; i++)
+        if (slice_equals_nocase(fields.items[i].name, name))
+            return &fields.items[i];
+    return NULL;
+}
+
+void fields_keep_trailers(struct fields *fields) {
+    size_t kept = 0;
+    for (size_t i = 0; i < fields->count; i++)
+        if (fields->items[i].kind == FIELD_OTHER || fields->items[i].kind == FIELD_REQUEST_ID)
+            fields->items[kept++] = fields->items[i];
+    fields->count = kept;
+}
+
+bool list_next_item(struct slice *list, struct slice *item) {
+    while (list->length) {
+        *item = slice_trim(slice_split(list, ','));
+        if (item->length)
+            return true;
+    }
+    return false;
+}
+
+bool list_has_item(struct slice list, struct slice item) {
+    for (struct slice next; list_next_item(&list, &next);)
+        if (slice_equals_nocase(next, item))
+            return true;
+    return false;
+}
+
+/* ---- Heads ---- */
+
+void head_read_length(struct head *head, struct field *field) {
+    slice_to_number(field->value, &head->body_length);
+    while (field->value.length > 1 && field->value.data[0] == '0')
+        field->value = slice_after(field->value, 1);
+}
+
+void head_drop_hop_by_hop(struct head *head) {
+    bool forbids_length = head->status && (head->status < 200 || head->status == 204);
+    size_t kept = 0;
+    for (size_t i = 0; i < head->fields.count; i++) {
+        enum field_kind kind = head->fields.items[i].kind;
+        if (kind >= FIELD_CONNECTION || (forbids_length && kind == FIELD_CONTENT_LENGTH))
+            continue;
+        if (kept != i)
+            head->fields.items[kept] = head->fields.items[i];
+        kept++;
+    }
+    head->fields.count = kept;
+}
+
+bool method_is_idempotent(struct slice method) {
+    return slice_equals(method, SLICE("GET")) || slice_equals(method, SLICE("HEAD")) ||
+           slice_equals(method, SLICE("OPTIONS")) || slice_equals(method, SLICE("TRACE")) ||
+           slice_equals(method, SLICE("PUT")) || slice_equals(method, SLICE("DELETE"));
+}
+
+struct slice head_path(const struct head *head) {
+    struct slice target = head->target;
+    return slice_split(&target, '?');
+}
+
+size_t head_copy_size(const struct head *head) {
+    size_t size = head->method.length + head->target.length + head->reason.length + head->upgrade.length;
+    for (size_t i = 0; i < head->fields.count; i++)
+        size += sizeof(struct field) + head->fields.items[i].name.length + head->fields.items[i].value.length;
+    return size;
+}
+
+static struct slice copy_slice(char **out, struct slice text) {
+    char *start = *out;
+    *out = put_slice(start, text);
+    return (struct slice){start, text.length};
+}
+
+struct head head_copy(const struct head *head, void *storage) {
+    struct head copy = *head;
+    copy.fields.items = storage;
+    char *out = (char *)(copy.fields.items + head->fields.count);
+    copy.method = copy_slice(&out, head->method);
+    copy.target = copy_slice(&out, head->target);
+    copy.reason = copy_slice(&out, head->reason);
+    copy.upgrade = copy_slice(&out, head->upgrade);
+    for (size_t i = 0; i < head->fields.count; i++) {
+        struct field *field = &copy.fields.items[i];
+        field->kind = head->fields.items[i].kind;
+        field->name = copy_slice(&out, head->fields.items[i].name);
+        field->value = copy_slice(&out, head->fields.items[i].value);
+        if (field->kind == FIELD_HOST)
+            copy.host = field->value;
+    }
+    return copy;
+}

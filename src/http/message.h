@@ -1,0 +1,121 @@
+/* HTTP messages, the same for every version.
+ *
+ * A head that a stream reports is valid and holds no hop-by-hop field: what those said is in its members. */
+#pragma once
+
+#include "base/macros.h"
+#include "base/slice.h"
+
+enum {
+    HEAD_MAX_BYTES = 64 * KIB,
+    HEAD_MAX_FIELDS = 256,
+    /* Room for the fields of a received head and those that a codec adds to it. */
+    HEAD_FIELD_ROOM = HEAD_MAX_FIELDS + 2,
+};
+
+/* The fields that ringway acts on. */
+enum field_kind {
+    FIELD_OTHER,
+    FIELD_HOST,
+    FIELD_CONTENT_LENGTH,
+    FIELD_COOKIE,
+    FIELD_DATE,
+    FIELD_EXPECT,
+    FIELD_MAX_FORWARDS,
+    FIELD_TRAILER,
+    FIELD_REQUEST_ID,
+
+    FIELD_FORWARDED_FOR,
+    FIELD_FORWARDED_PROTO,
+    FIELD_FORWARDED_HOST,
+    FIELD_FORWARDED_OTHER, /* Forwarded and X-Real-IP. */
+    FIELD_FORWARDED_ALIAS, /* One of those with underscores, which CGI and its heirs read as dashes. */
+
+    FIELD_CONNECTION,
+    FIELD_TE,
+    FIELD_TRANSFER_ENCODING,
+    FIELD_UPGRADE,
+    FIELD_HOP_BY_HOP, /* Any other that is not forwarded. */
+};
+
+struct field {
+    struct slice name, value;
+    enum field_kind kind;
+};
+
+struct fields {
+    struct field *items;
+    size_t count;
+};
+
+#define NO_FIELDS ((struct fields){0})
+
+enum body {
+    BODY_NONE,
+    BODY_SIZED,    /* A Content-Length field gives `body_length`, which is not 0. */
+    BODY_STREAMED, /* Its length is not known, and trailers may follow. */
+};
+
+enum http_version { HTTP_1_0, HTTP_1_1, HTTP_2 };
+
+struct head {
+    struct slice method, target; /* Of a request. The target is in origin form, or "*". */
+    struct slice host;           /* Of a request: the value of its Host field, if it has one. */
+    unsigned status;             /* Of a response. */
+    struct slice reason;         /* Of a response; may be empty. */
+    struct slice upgrade;        /* The protocols that a request offers, or the one that a 101 accepts. */
+    struct fields fields;
+    enum body body;
+    uint64_t body_length;
+    enum http_version version; /* As received. */
+    bool accepts_trailers;     /* The request said "TE: trailers". */
+};
+
+enum field_kind field_kind_of(struct slice name);
+
+static inline void fields_add(struct fields *fields, struct slice name, struct slice value, enum field_kind kind) {
+    fields->items[fields->count++] = (struct field){name, value, kind};
+}
+
+/* Whether a field stays even if Connection names it: the message depends on it, or ringway sets it. */
+static inline bool field_is_essential(enum field_kind kind) {
+    return kind == FIELD_HOST || kind == FIELD_CONTENT_LENGTH || kind >= FIELD_REQUEST_ID;
+}
+
+/* The first of that kind or name, or NULL. */
+const struct field *fields_find(struct fields fields, enum field_kind kind);
+const struct field *fields_find_named(struct fields fields, struct slice name);
+/* Leaves those that may stand in trailers. */
+void fields_keep_trailers(struct fields *fields);
+
+/* Takes the next non-empty item off a comma-separated list, or returns false. */
+bool list_next_item(struct slice *list, struct slice *item);
+bool list_has_item(struct slice list, struct slice item);
+
+bool is_token(struct slice text);
+bool is_target(struct slice text);
+bool is_host(struct slice text);
+
+static inline bool head_is_interim(const struct head *head) {
+    return head->status < 200 && head->status != 101;
+}
+
+/* Whether a response with this status has a body, unless it answers HEAD. */
+static inline bool status_allows_body(unsigned status) {
+    return status >= 200 && status != 204 && status != 304;
+}
+
+/* For codecs. The first takes a Content-Length that is known to be digits, and drops its leading zeros. The
+ * second also drops a Content-Length that the status forbids. */
+void head_read_length(struct head *head, struct field *field);
+void head_drop_hop_by_hop(struct head *head);
+
+bool method_is_idempotent(struct slice method);
+/* The target without its query. */
+struct slice head_path(const struct head *head);
+/* A Host without its port. */
+struct slice host_name(struct slice host);
+
+/* A copy takes head_copy_size() bytes of `storage`, which is aligned as a block is. */
+size_t head_copy_size(const struct head *head);
+struct head head_copy(const struct head *head, void *storage);

@@ -1,0 +1,93 @@
+/* One request and its response, with a client or with a backend, in any version of HTTP.
+ *
+ * Each direction carries a head, data, and an end, which comes even if there is no body. A response may have
+ * interim heads first. After a 101 the stream is a tunnel: both directions start afresh with data, and an end
+ * is a half-close.
+ *
+ * Events come only from the loop, never from inside a call made here, and what they point to is valid during
+ * the call. A handler may close any stream. */
+#pragma once
+
+#include "http/message.h"
+
+enum cause {
+    CAUSE_CONNECT,   /* The backend could not be reached, or the handshake failed. */
+    CAUSE_LOCAL,     /* This host is short of descriptors or ports, through no fault of the backend. */
+    CAUSE_CLOSED,    /* The peer closed or reset before the message was whole. */
+    CAUSE_MALFORMED, /* The peer broke the protocol or a limit. */
+    CAUSE_TIMEOUT,
+    CAUSE_REFUSED,   /* ringway itself turns the request down. */
+};
+
+struct failure {
+    enum cause cause;
+    const char *detail; /* Static text, with nothing of the request in it. */
+    unsigned status;    /* For a client: what to answer. 0 if it cannot be answered. */
+    bool unprocessed;   /* The backend certainly did not act on the request. */
+    bool stale;         /* The connection had served before, so the backend may just have been done with it. */
+    bool responded;     /* Some of a response had come. */
+};
+
+struct stream_events {
+    void (*on_head)(void *owner, const struct head *head);
+    void (*on_data)(void *owner, struct slice data);
+    void (*on_end)(void *owner, struct fields trailers);
+    /* What was sent has left, wholly or enough for more to be sent. */
+    void (*on_drained)(void *owner);
+    /* The last event, and for a request that was refused the only one. The owner must close the stream, after
+     * answering if the failure has a status. */
+    void (*on_failure)(void *owner, const struct failure *failure);
+};
+
+struct stream;
+
+struct stream_ops {
+    void (*send_head)(struct stream *stream, const struct head *head);
+    bool (*send_data)(struct stream *stream, struct slice data);
+    void (*send_end)(struct stream *stream, struct fields trailers);
+    void (*pause)(struct stream *stream, bool paused);
+    uint32_t (*quiet_ms)(struct stream *stream);
+    void (*close)(struct stream *stream);
+};
+
+struct stream {
+    const struct stream_ops *ops;
+    const struct stream_events *events;
+    void *owner;
+};
+
+static inline void stream_own(struct stream *stream, const struct stream_events *events, void *owner) {
+    stream->events = events;
+    stream->owner = owner;
+}
+
+static inline void stream_send_head(struct stream *stream, const struct head *head) {
+    stream->ops->send_head(stream, head);
+}
+
+/* Always takes the data. Returns false if its source should pause until `on_drained`. */
+static inline bool stream_send_data(struct stream *stream, struct slice data) {
+    return stream->ops->send_data(stream, data);
+}
+
+/* Trailers are dropped where the framing has no place for them. */
+static inline void stream_send_end(struct stream *stream, struct fields trailers) {
+    stream->ops->send_end(stream, trailers);
+}
+
+/* Stops the peer from sending more. What it has already been allowed to send, a bounded amount, may still be
+ * reported. */
+static inline void stream_pause(struct stream *stream, bool paused) {
+    stream->ops->pause(stream, paused);
+}
+
+/* How long ago the peer last took some of what was sent. */
+static inline uint32_t stream_quiet_ms(struct stream *stream) {
+    return stream->ops->quiet_ms(stream);
+}
+
+/* Gives the stream up; no event follows. A message that was sent whole is still delivered, and one that was
+ * not is cut off in a way that the peer can tell. */
+static inline void stream_close(struct stream *stream) {
+    stream->ops->close(stream);
+}
