@@ -1,5 +1,7 @@
 #include "http/message.h"
 
+#include "base/memory.h"
+
 enum { TOKEN = 1, HOST = 2 };
 
 static const uint8_t character_uses[256] = {
@@ -160,12 +162,11 @@ struct slice head_path(const struct head *head) {
     return slice_split(&target, '?');
 }
 
-size_t head_copy_size(const struct head *head) {
-    size_t size = head->method.length + head->target.length + head->reason.length + head->upgrade.length;
-    for (size_t i = 0; i < head->fields.count; i++)
-        size += sizeof(struct field) + head->fields.items[i].name.length + head->fields.items[i].value.length;
-    return size;
-}
+struct clone {
+    struct head head;
+    size_t size;
+    struct field fields[]; /* The text follows. */
+};
 
 static struct slice copy_slice(char **out, struct slice text) {
     char *start = *out;
@@ -173,21 +174,33 @@ static struct slice copy_slice(char **out, struct slice text) {
     return (struct slice){start, text.length};
 }
 
-struct head head_copy(const struct head *head, void *storage) {
-    struct head copy = *head;
-    copy.fields.items = storage;
-    char *out = (char *)(copy.fields.items + head->fields.count);
-    copy.method = copy_slice(&out, head->method);
-    copy.target = copy_slice(&out, head->target);
-    copy.reason = copy_slice(&out, head->reason);
-    copy.upgrade = copy_slice(&out, head->upgrade);
+struct head *head_clone(const struct head *head) {
+    size_t size = sizeof(struct clone) + head->method.length + head->target.length + head->reason.length + head->upgrade.length;
+    for (size_t i = 0; i < head->fields.count; i++)
+        size += sizeof(struct field) + head->fields.items[i].name.length + head->fields.items[i].value.length;
+
+    struct clone *clone = block_take(size);
+    struct head *copy = &clone->head;
+    char *out = (char *)(clone->fields + head->fields.count);
+    clone->size = size;
+    *copy = *head;
+    copy->fields.items = clone->fields;
+    copy->method = copy_slice(&out, head->method);
+    copy->target = copy_slice(&out, head->target);
+    copy->reason = copy_slice(&out, head->reason);
+    copy->upgrade = copy_slice(&out, head->upgrade);
     for (size_t i = 0; i < head->fields.count; i++) {
-        struct field *field = &copy.fields.items[i];
+        struct field *field = &clone->fields[i];
         field->kind = head->fields.items[i].kind;
         field->name = copy_slice(&out, head->fields.items[i].name);
         field->value = copy_slice(&out, head->fields.items[i].value);
         if (field->kind == FIELD_HOST)
-            copy.host = field->value;
+            copy->host = field->value;
     }
     return copy;
+}
+
+void head_free(struct head *clone) {
+    if (clone)
+        block_give(clone, ((struct clone *)clone)->size);
 }

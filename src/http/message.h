@@ -116,6 +116,7 @@ struct slice head_path(const struct head *head);
 /* A Host without its port. */
 struct slice host_name(struct slice host);
 
-/* A copy takes head_copy_size() bytes of `storage`, which is aligned as a block is. */
-size_t head_copy_size(const struct head *head);
-struct head head_copy(const struct head *head, void *storage);
+/* A copy that owns its text, and outlives the event that reported the head. */
+struct head *head_clone(const struct head *head);
+/* Takes NULL. */
+void head_free(struct head *clone);

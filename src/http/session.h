@@ -42,7 +42,7 @@ static inline struct stream *session_open_stream(struct session *session) {
     return session->ops->open_stream(session);
 }
 
-/* Only with no stream open. */
+/* Only when no stream has an owner. */
 static inline void session_close(struct session *session) {
     session->ops->close(session);
 }

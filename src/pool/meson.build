@@ -1,0 +1,8 @@
+core_sources += files(
+  'backend.c',
+  'endpoint.c',
+  'hot_keys.c',
+  'pick.c',
+  'pool.c',
+  'roster.c',
+)

@@ -52,8 +52,7 @@ static void free_if_unused(struct http2_stream *stream) {
     if (!stream->owned && !stream->open) {
         list_remove(&stream->link);
         buffer_clear(&stream->output);
-        if (stream->trailers)
-            block_give(stream->trailers, sizeof *stream->trailers + head_copy_size(stream->trailers));
+        head_free(stream->trailers);
         block_give(stream, sizeof *stream);
         connection->stream_count--;
     }
@@ -116,11 +115,8 @@ static bool send_data(struct stream *base, struct slice data) {
 
 static void send_end(struct stream *base, struct fields trailers) {
     struct http2_stream *stream = (struct http2_stream *)base;
-    if (trailers.count) {
-        struct head head = {.fields = trailers};
-        stream->trailers = block_take(sizeof head + head_copy_size(&head));
-        *stream->trailers = head_copy(&head, stream->trailers + 1);
-    }
+    if (trailers.count)
+        stream->trailers = head_clone(&(struct head){.fields = trailers});
     stream->sent_all = true;
     resume_output(stream);
 }

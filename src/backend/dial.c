@@ -1,0 +1,249 @@
+/* A connection goes CONNECTING -> [SECURING] -> GREETING -> OPEN -> CLOSED. Until it is open, dials wait on
+ * it: one for HTTP/1, and for HTTP/2 as many as the backend's last connection allowed. */
+#include "backend/dial.h"
+
+#include <errno.h>
+
+#include "base/deadline.h"
+#include "http/session.h"
+
+enum { FIRST_HTTP2_STREAM_LIMIT = 100 };
+
+struct connection {
+    struct list link;       /* In one of the slot's lists, while it can take a dial. */
+    struct list everywhere; /* In the thread's list. */
+    enum { CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
+    struct endpoint *endpoint;
+    enum protocol protocol;
+    bool is_probe, is_shared;
+    struct sock *sock;
+    struct session *session;
+    unsigned socks_open; /* More than one while an attempt that failed is closing. */
+    unsigned socket, attempts;
+    struct list waiters;
+    uint32_t waiter_count;
+    uint64_t connect_ms, idle_ms;
+    struct deadline deadline;
+};
+
+static _Thread_local struct list connections;
+
+static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms, uint64_t idle_ms);
+
+static void close_connection(struct connection *connection) {
+    if (connection->state == CLOSED)
+        return;
+    if (connection->state == OPEN && connection->sock->tls)
+        tls_save_ticket(connection->sock->tls, &endpoint_slot(connection->endpoint)->ticket);
+    connection->state = CLOSED;
+    list_remove(&connection->link);
+    deadline_cancel(&connection->deadline);
+    if (connection->session)
+        session_close(connection->session);
+    else
+        sock_close(connection->sock);
+}
+
+static void on_closed(void *owner) {
+    struct connection *connection = owner;
+    if (--connection->socks_open)
+        return;
+    list_remove(&connection->everywhere);
+    endpoint_leave(connection->endpoint);
+    free(connection);
+}
+
+/* ---- Waiting ---- */
+
+static void list_if_joinable(struct connection *connection) {
+    struct endpoint_slot *slot = endpoint_slot(connection->endpoint);
+    uint32_t expected = connection->protocol == PROTOCOL_HTTP1 ? 1 : slot->stream_limit ? slot->stream_limit : FIRST_HTTP2_STREAM_LIMIT;
+    list_remove(&connection->link);
+    if (connection->is_shared && connection->state < OPEN && connection->waiter_count < expected)
+        list_append(&slot->connecting, &connection->link);
+}
+
+static void wait_for_connection(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms, uint64_t idle_ms) {
+    struct list *connecting = &endpoint_slot(endpoint)->connecting;
+    struct connection *connection = mode <= DIAL_FRESH && !list_is_empty(connecting)
+                                        ? CONTAINER_OF(connecting->next, struct connection, link)
+                                        : open_connection(endpoint, mode, connect_ms, idle_ms);
+    dial->connection = connection;
+    list_append(&connection->waiters, &dial->link);
+    connection->waiter_count++;
+    list_if_joinable(connection);
+}
+
+static struct dial *next_waiter(struct connection *connection) {
+    struct list *link = list_pop(&connection->waiters);
+    return link ? CONTAINER_OF(link, struct dial, link) : NULL;
+}
+
+/* A shared connection carries on, for the next dial and as news of the backend's health. */
+void dial_cancel(struct dial *dial) {
+    if (!list_is_linked(&dial->link))
+        return;
+    struct connection *connection = dial->connection;
+    list_remove(&dial->link);
+    connection->waiter_count--;
+    if (!connection->is_shared)
+        close_connection(connection);
+    else if (connection->state < OPEN)
+        list_if_joinable(connection);
+}
+
+/* ---- Open connections ---- */
+
+static void shelve(struct connection *connection) {
+    struct session *session = connection->session;
+    if (!session->streams && (session->retired || !connection->is_shared)) {
+        close_connection(connection);
+        return;
+    }
+    if (!session_has_room(session) || !connection->is_shared)
+        list_remove(&connection->link);
+    else if (!list_is_linked(&connection->link))
+        list_prepend(&endpoint_slot(connection->endpoint)->ready, &connection->link);
+    if (!session->streams)
+        deadline_set(&connection->deadline, connection->idle_ms);
+}
+
+static struct stream *lease(struct connection *connection) {
+    struct stream *stream = session_open_stream(connection->session);
+    shelve(connection);
+    return stream;
+}
+
+struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode, const struct timeouts_config *timeouts) {
+    struct list *ready = &endpoint_slot(endpoint)->ready;
+    if (mode != DIAL_POOLED || list_is_empty(ready)) {
+        wait_for_connection(dial, endpoint, mode, timeouts->connect_ms, timeouts->backend_idle_ms);
+        return NULL;
+    }
+    struct connection *connection = CONTAINER_OF(ready->next, struct connection, link);
+    connection->idle_ms = timeouts->backend_idle_ms;
+    return lease(connection);
+}
+
+/* ---- Connecting ---- */
+
+static void become_open(struct connection *connection) {
+    struct endpoint *endpoint = connection->endpoint;
+    struct endpoint_slot *slot = endpoint_slot(endpoint);
+    connection->state = OPEN;
+    list_remove(&connection->link);
+    slot->first_socket = connection->socket;
+    if (connection->is_shared)
+        slot->stream_limit = connection->session->stream_limit;
+    if (!connection->is_probe) {
+        backend_report_connect(endpoint->backend, true);
+        counter_add(&endpoint->backend->counters[thread_index].connects, 1);
+    }
+
+    for (struct dial *dial; (dial = next_waiter(connection));) {
+        if (connection->state == OPEN && session_has_room(connection->session))
+            dial->on_stream(dial, lease(connection));
+        else
+            wait_for_connection(dial, endpoint, DIAL_FRESH, connection->connect_ms, connection->idle_ms);
+    }
+    if (connection->state == OPEN)
+        shelve(connection);
+}
+
+static void start_attempt(struct connection *connection);
+
+static void fail(struct connection *connection, enum cause cause, const char *detail) {
+    if (connection->state == CONNECTING && connection->attempts < connection->endpoint->socket_count) {
+        sock_close(connection->sock);
+        start_attempt(connection);
+        return;
+    }
+    if (!connection->is_probe && cause != CAUSE_LOCAL)
+        backend_report_connect(connection->endpoint->backend, false);
+    close_connection(connection);
+    for (struct dial *dial; (dial = next_waiter(connection));)
+        dial->on_failure(dial, &(struct failure){.cause = cause, .detail = detail, .unprocessed = true});
+}
+
+static void on_session_change(void *owner) {
+    struct connection *connection = owner;
+    if (connection->state == OPEN)
+        shelve(connection);
+    else if (connection->state == GREETING && connection->session->retired)
+        fail(connection, CAUSE_CONNECT, connection->session->retired);
+    else if (connection->state == GREETING && session_has_room(connection->session))
+        become_open(connection);
+}
+
+/* EAGAIN is a Unix socket's full backlog: the backend is alive, and busy. */
+static bool is_local_error(int error) {
+    return error == EMFILE || error == ENFILE || error == EADDRNOTAVAIL || error == EADDRINUSE || error == ENOBUFS ||
+           error == ENOMEM || error == EAGAIN;
+}
+
+static void on_connect(void *owner, int error) {
+    static const struct session_events events = {.on_change = on_session_change, .on_closed = on_closed};
+    struct connection *connection = owner;
+    struct endpoint *endpoint = connection->endpoint;
+    struct sock *sock = connection->sock;
+    if (error) {
+        fail(connection, is_local_error(error) ? CAUSE_LOCAL : CAUSE_CONNECT, sock_error_text(sock, error));
+    } else if (endpoint->tls && connection->state == CONNECTING) {
+        connection->state = SECURING;
+        sock_start_tls(sock, tls_connect(endpoint->tls, endpoint->tls_name, connection->protocol, endpoint_slot(endpoint)->ticket));
+    } else if (endpoint->tls && connection->protocol == PROTOCOL_HTTP2 && !tls_agreed_on_http2(sock->tls)) {
+        fail(connection, CAUSE_CONNECT, "the backend does not offer HTTP/2 in its TLS handshake");
+    } else {
+        connection->state = GREETING;
+        connection->session = (connection->protocol == PROTOCOL_HTTP2 ? http2_session_new : http1_session_new)(sock, &events, connection);
+        on_session_change(connection);
+    }
+}
+
+static void ignore_sent(void *owner) {
+}
+
+/* With two sockets to try, each gets half of the time. */
+static void start_attempt(struct connection *connection) {
+    static const struct sock_events events = {.on_connect = on_connect, .on_sent = ignore_sent, .on_closed = on_closed};
+    struct endpoint *endpoint = connection->endpoint;
+    connection->socket = (connection->socket + (connection->attempts++ > 0)) % (unsigned)endpoint->socket_count;
+    connection->sock = sock_connect(&endpoint->sockets[connection->socket], &events, connection);
+    connection->socks_open++;
+    deadline_set(&connection->deadline, connection->connect_ms / endpoint->socket_count);
+}
+
+static void on_deadline(struct deadline *deadline) {
+    struct connection *connection = CONTAINER_OF(deadline, struct connection, deadline);
+    if (connection->state != OPEN)
+        fail(connection, CAUSE_TIMEOUT, connection->state == CONNECTING ? "the connect timeout passed" : "the connect timeout passed during the handshake");
+    else if (!connection->session->streams)
+        close_connection(connection);
+}
+
+static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms, uint64_t idle_ms) {
+    struct connection *connection = memory_new(1, sizeof *connection);
+    *connection = (struct connection){
+        .endpoint = endpoint_enter(endpoint),
+        .protocol = mode == DIAL_UPGRADE ? PROTOCOL_HTTP1 : endpoint->protocol,
+        .is_probe = mode == DIAL_PROBE,
+        .is_shared = mode <= DIAL_FRESH,
+        .socket = endpoint_slot(endpoint)->first_socket,
+        .connect_ms = connect_ms,
+        .idle_ms = idle_ms,
+        .deadline.on_expiry = on_deadline,
+    };
+    list_init(&connection->waiters);
+    list_append(&connections, &connection->everywhere);
+    start_attempt(connection);
+    return connection;
+}
+
+void dial_open_thread(void) {
+    list_init(&connections);
+}
+
+void dial_close_thread(void) {
+    LIST_EACH(link, &connections)
+        close_connection(CONTAINER_OF(link, struct connection, everywhere));
+}

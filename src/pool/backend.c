@@ -1,0 +1,50 @@
+#include "pool/backend.h"
+
+#include <stdio.h>
+
+void (*backend_alarm)(void);
+
+struct backend *backend_new(const char *name) {
+    static atomic_uint_least64_t last_id;
+    struct backend *backend = memory_new_aligned(sizeof *backend + thread_count * sizeof *backend->counters);
+    backend->id = ++last_id;
+    backend->references = 1;
+    snprintf(backend->name, sizeof backend->name, "%s", name);
+    return backend;
+}
+
+struct backend *backend_hold(struct backend *backend) {
+    refcount_raise(&backend->references);
+    return backend;
+}
+
+void backend_release(struct backend *backend) {
+    if (refcount_lower(&backend->references))
+        free(backend);
+}
+
+double backend_serving_fraction(const struct backend *backend) {
+    unsigned from = backend->serves_from, to = backend->serves_to;
+    return from < to ? (double)(to - from) / RAMP_END : 0;
+}
+
+enum backend_state backend_state(const struct backend *backend) {
+    double fraction = backend_serving_fraction(backend);
+    if (backend->draining)
+        return fraction > 0 || backend->inflight || COUNTER_SUM(backend->counters, tunnels) ? BACKEND_DRAINING : BACKEND_DRAINED;
+    return !backend->healthy ? BACKEND_DOWN : fraction < 1 ? BACKEND_WARMING : BACKEND_UP;
+}
+
+const char *backend_state_name(enum backend_state state) {
+    return (const char *[]){"up", "down", "warming", "draining", "drained"}[state];
+}
+
+void backend_report_connect(struct backend *backend, bool succeeded) {
+    if (succeeded) {
+        backend->failed_connects = 0;
+        return;
+    }
+    unsigned failures = ++backend->failed_connects;
+    if (failures == 1 || failures == CONNECT_FAILURES_TO_EJECT)
+        backend_alarm();
+}

@@ -1,0 +1,53 @@
+/* How to reach a backend: its sockets, protocol and TLS. When any of those changes the backend gets a new
+ * endpoint, so that a connection made the old way never serves a new request. */
+#pragma once
+
+#include "base/list.h"
+#include "io/tls.h"
+#include "pool/backend.h"
+#include "pool/member.h"
+
+/* One thread's part of an endpoint. */
+struct endpoint_slot {
+    alignas(CACHE_LINE) size_t users;
+    struct list ready;      /* Connections with room for a stream, the last used first. */
+    struct list connecting; /* Those that will have room once they are connected. */
+    struct tls_ticket *ticket;
+    uint32_t stream_limit; /* Of the last connection. */
+    unsigned first_socket; /* The one that last worked. */
+};
+
+struct endpoint {
+    struct backend *backend;
+    enum protocol protocol;
+    struct tls_context *tls; /* NULL for plain TCP. */
+    refcount references;
+    size_t socket_count;
+    union socket_address sockets[2];
+    char address[ADDRESS_TEXT_SIZE];   /* As configured. */
+    char authority[ADDRESS_TEXT_SIZE]; /* For a request that has no Host. */
+    char tls_name[ADDRESS_TEXT_SIZE];
+    struct endpoint_slot slots[];
+};
+
+/* Returns `previous`, with one more reference, if it is the same. That may be NULL. */
+struct endpoint *endpoint_for(struct endpoint *previous, struct backend *backend, const struct member *member,
+                              const struct pool_config *pool, struct tls_context *tls);
+void endpoint_release(struct endpoint *endpoint);
+
+static inline struct endpoint_slot *endpoint_slot(struct endpoint *endpoint) {
+    return &endpoint->slots[thread_index];
+}
+
+/* A hold by the calling thread. All of a thread's holds share one reference, so that a request on a pooled
+ * connection writes to no shared count. */
+static inline struct endpoint *endpoint_enter(struct endpoint *endpoint) {
+    if (endpoint_slot(endpoint)->users++ == 0)
+        refcount_raise(&endpoint->references);
+    return endpoint;
+}
+
+static inline void endpoint_leave(struct endpoint *endpoint) {
+    if (--endpoint_slot(endpoint)->users == 0)
+        endpoint_release(endpoint);
+}

@@ -1,0 +1,45 @@
+/* The heaviest keys of the last minute, from a sample of requests, in fixed memory. */
+#pragma once
+
+#include <pthread.h>
+
+#include "base/slice.h"
+
+enum { HOT_KEY_TEXT_MAX = 128, KEY_DIGEST_SIZE = 17 };
+
+struct hot_key {
+    uint64_t hash;
+    uint64_t owner_id; /* Of the backend that owned it when it was last seen. */
+    double share;      /* Of the pool's keyed requests. An estimate that errs low. */
+    size_t length;     /* Of the whole key, of which `text` holds the start. 0 if it is not to be shown. */
+    char text[HOT_KEY_TEXT_MAX];
+};
+
+struct hot_keys {
+    pthread_mutex_t lock;
+    struct hot_key_period *periods;
+};
+
+/* One thread's. A zeroed one is ready. */
+struct hot_key_sampler {
+    uint32_t skip, passed; /* Requests until the next sample, and since the last. */
+    uint32_t stride, taken;
+    uint64_t since_ms;
+};
+
+void hot_keys_init(struct hot_keys *keys);
+void hot_keys_clear(struct hot_keys *keys);
+
+/* Counts a request, and returns whether to give its key to hot_keys_add(). */
+static inline bool hot_keys_want(struct hot_key_sampler *sampler) {
+    return ++sampler->passed > sampler->skip;
+}
+
+/* Never waits for another thread. */
+void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text, uint64_t owner_id);
+/* Writes the heaviest first, and returns how many. */
+size_t hot_keys_top(struct hot_keys *keys, struct hot_key *top, size_t limit);
+
+uint64_t key_hash(struct slice key);
+/* What stands for a key that is not to be shown: it tells keys apart within this process, and no more. */
+void key_digest(uint64_t hash, char digest[KEY_DIGEST_SIZE]);

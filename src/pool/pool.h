@@ -1,0 +1,44 @@
+/* What a pool keeps for as long as its name is in the config: its load, its counters and its hot keys. */
+#pragma once
+
+#include "pool/hot_keys.h"
+#include "pool/roster.h"
+
+enum { LATENCY_BUCKETS = 18 };
+
+/* The upper bound of every bucket but the last. */
+extern const uint64_t latency_bounds_us[LATENCY_BUCKETS - 1];
+
+struct histogram {
+    counter buckets[LATENCY_BUCKETS]; /* Each counts what did not fit the one before. */
+    counter sum_us;
+};
+
+void histogram_add(struct histogram *histogram, uint64_t duration_us);
+
+/* One thread's part of a pool. */
+struct pool_slot {
+    alignas(CACHE_LINE) struct roster *roster; /* The one that this thread picks from. */
+    size_t next_keyless;
+    struct hot_key_sampler sampler;
+
+    counter inflight, tunnels; /* Now. */
+    counter requests, spilled, retried, keyless;
+    counter own_responses[STATUS_CLASSES]; /* Those that ringway made, when no backend's could be had. */
+    struct histogram first_byte; /* From the request's head to the response's. */
+    struct histogram duration;   /* From the request's head to the response's end. Tunnels are left out. */
+};
+
+struct pool {
+    refcount references;
+    struct hot_keys hot_keys;
+    struct pool_slot slots[];
+};
+
+struct pool *pool_new(void);
+struct pool *pool_hold(struct pool *pool);
+void pool_release(struct pool *pool);
+
+static inline struct pool_slot *pool_slot(struct pool *pool) {
+    return &pool->slots[thread_index];
+}

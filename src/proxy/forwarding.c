@@ -1,0 +1,220 @@
+#include "proxy/forwarding.h"
+
+#include "base/memory.h"
+#include "http/reply.h"
+
+/* ---- Who the client is ---- */
+
+static bool is_trusted(const struct config *config, const struct ip *ip) {
+    for (size_t i = 0; i < config->trusted_proxies.count; i++)
+        if (cidr_contains(&config->trusted_proxies.items[i], ip))
+            return true;
+    return false;
+}
+
+/* Some proxies write "1.2.3.4:5678" or "[::1]:5678". */
+static bool parse_hop(struct ip *ip, struct slice text) {
+    if (ip_parse(ip, text))
+        return true;
+    struct slice name = host_name(text);
+    bool bracketed = name.length > 2 && name.data[0] == '[' && slice_end(name)[-1] == ']';
+    return ip_parse(ip, bracketed ? (struct slice){name.data + 1, name.length - 2} : name);
+}
+
+/* Walks X-Forwarded-For from the right while each hop is trusted to name the one before it. */
+static struct ip client_behind_proxies(const struct head *request, struct ip hop, const struct config *config) {
+    for (size_t i = request->fields.count; i-- > 0;) {
+        const struct field *field = &request->fields.items[i];
+        for (struct slice rest = field->value; field->kind == FIELD_FORWARDED_FOR && rest.length;) {
+            const char *comma = memrchr(rest.data, ',', rest.length);
+            struct slice item = slice_trim(comma ? slice_between(comma + 1, slice_end(rest)) : rest);
+            rest.length = comma ? (size_t)(comma - rest.data) : 0;
+            struct ip earlier;
+            if (!item.length)
+                continue;
+            if (!parse_hop(&earlier, item))
+                return hop;
+            hop = earlier;
+            if (!is_trusted(config, &hop))
+                return hop;
+        }
+    }
+    return hop;
+}
+
+struct origin origin_of(const struct head *request, const struct ip *peer, bool secure, const struct config *config) {
+    bool trusted = is_trusted(config, peer);
+    return (struct origin){*peer, trusted ? client_behind_proxies(request, *peer, config) : *peer, trusted, secure};
+}
+
+/* ---- A head that is being edited ---- */
+
+enum { ADDED_FIELDS_MAX = 8 };
+
+struct draft {
+    struct head head;
+    size_t size;
+};
+
+static struct draft start_draft(const struct head *original, const struct edits_config *edits) {
+    struct draft draft = {*original, (original->fields.count + ADDED_FIELDS_MAX + edits->set.count) * sizeof(struct field)};
+    draft.head.fields = (struct fields){block_take(draft.size), 0};
+    return draft;
+}
+
+static void remove_named(struct fields *fields, struct slice name) {
+    size_t kept = 0;
+    for (size_t i = 0; i < fields->count; i++)
+        if (!slice_equals_nocase(fields->items[i].name, name))
+            fields->items[kept++] = fields->items[i];
+    fields->count = kept;
+}
+
+static void set_field(struct head *head, struct slice name, struct slice value) {
+    enum field_kind kind = field_kind_of(name);
+    remove_named(&head->fields, name);
+    fields_add(&head->fields, name, value, kind);
+    if (kind == FIELD_HOST)
+        head->host = value;
+}
+
+static void apply_removals(struct head *head, const struct edits_config *edits) {
+    for (size_t i = 0; i < edits->remove.count; i++)
+        remove_named(&head->fields, edits->remove.items[i]);
+}
+
+static void apply_edits(struct head *head, const struct edits_config *edits) {
+    apply_removals(head, edits);
+    for (size_t i = 0; i < edits->set.count; i++)
+        set_field(head, edits->set.items[i].name, edits->set.items[i].value);
+}
+
+static void send_draft(struct stream *stream, struct draft *draft) {
+    stream_send_head(stream, &draft->head);
+    block_give(draft->head.fields.items, draft->size);
+}
+
+/* ---- Requests ---- */
+
+static bool read_hops_left(const struct head *request, uint64_t *hops) {
+    if (!slice_equals(request->method, SLICE("OPTIONS")) && !slice_equals(request->method, SLICE("TRACE")))
+        return false;
+    const struct field *field = fields_find(request->fields, FIELD_MAX_FORWARDS);
+    return field && slice_to_number(field->value, hops);
+}
+
+bool request_ends_here(const struct head *request) {
+    uint64_t hops;
+    return read_hops_left(request, &hops) && hops == 0;
+}
+
+struct request_edits {
+    struct buffer earlier_hops; /* Of X-Forwarded-For. */
+    char hops_left[DECIMAL_MAX];
+    bool has_host, has_proto, has_forwarded_host;
+};
+
+/* Returns whether the field is passed on. */
+static bool edit_request_field(struct field *field, const struct head *request, const struct forwarding *how, struct request_edits *edits) {
+    bool trusted = how->origin->trusted;
+    uint64_t hops;
+    switch (field->kind) {
+    case FIELD_HOST:
+        edits->has_host = field->value.length > 0;
+        return edits->has_host;
+    case FIELD_EXPECT:
+        return !how->answered_expect && request->version != HTTP_1_0;
+    case FIELD_MAX_FORWARDS:
+        if (read_hops_left(request, &hops))
+            field->value = slice_between(edits->hops_left, put_decimal(edits->hops_left, hops - 1));
+        return true;
+    case FIELD_REQUEST_ID:
+        return field->value.length || !how->new_request_id.length;
+    case FIELD_FORWARDED_FOR:
+        if (trusted && field->value.length) {
+            buffer_append(&edits->earlier_hops, field->value);
+            buffer_append(&edits->earlier_hops, SLICE(", "));
+        }
+        return false;
+    case FIELD_FORWARDED_PROTO:
+        return edits->has_proto = trusted;
+    case FIELD_FORWARDED_HOST:
+        return edits->has_forwarded_host = trusted;
+    case FIELD_FORWARDED_OTHER:
+        return trusted;
+    case FIELD_FORWARDED_ALIAS:
+        return false;
+    default:
+        return true;
+    }
+}
+
+void forward_request(struct stream *backend, const struct head *request, const struct forwarding *how) {
+    static const struct slice via[] = {{"1.0 ringway", 11}, {"1.1 ringway", 11}, {"2 ringway", 9}};
+    struct draft draft = start_draft(request, &how->pool->request_headers);
+    struct fields *fields = &draft.head.fields;
+    struct request_edits edits = {0};
+    for (size_t i = 0; i < request->fields.count; i++) {
+        fields->items[fields->count] = request->fields.items[i];
+        fields->count += edit_request_field(&fields->items[fields->count], request, how, &edits);
+    }
+
+    if (!edits.has_host)
+        set_field(&draft.head, SLICE("Host"), slice_of(how->backend_authority));
+    buffer_commit(&edits.earlier_hops, put_ip(buffer_reserve(&edits.earlier_hops, IP_TEXT_SIZE), &how->origin->peer));
+    fields_add(fields, SLICE("X-Forwarded-For"), buffer_bytes(&edits.earlier_hops), FIELD_FORWARDED_FOR);
+    if (!edits.has_proto)
+        fields_add(fields, SLICE("X-Forwarded-Proto"), how->origin->secure ? SLICE("https") : SLICE("http"), FIELD_FORWARDED_PROTO);
+    if (!edits.has_forwarded_host && edits.has_host)
+        fields_add(fields, SLICE("X-Forwarded-Host"), request->host, FIELD_FORWARDED_HOST);
+    if (how->new_request_id.length)
+        fields_add(fields, SLICE("X-Request-Id"), how->new_request_id, FIELD_REQUEST_ID);
+    fields_add(fields, SLICE("Via"), via[request->version], FIELD_OTHER);
+
+    apply_edits(&draft.head, &how->pool->request_headers);
+    send_draft(backend, &draft);
+    buffer_clear(&edits.earlier_hops);
+}
+
+/* ---- Responses ---- */
+
+/* A shared cache that kept this response would hand one client's cookie to all. */
+static void issue_cookie(struct head *head, const struct forwarding *how, struct buffer *text) {
+    buffer_format(text, "%.*s=%.*s; Path=/; HttpOnly; SameSite=Lax%s", SLICE_FORMAT(how->key->issued->name),
+                  STICKY_VALUE_LENGTH, how->key->issued_value, how->origin->secure ? "; Secure" : "");
+    size_t cookie_length = buffer_length(text);
+
+    buffer_append(text, SLICE("private"));
+    for (const struct field *field = head->fields.items; field < head->fields.items + head->fields.count; field++) {
+        struct slice directives = slice_equals_nocase(field->name, SLICE("cache-control")) ? field->value : SLICE_EMPTY;
+        for (struct slice directive; list_next_item(&directives, &directive);) {
+            bool allows_sharing = slice_equals_nocase(directive, SLICE("public")) || slice_equals_nocase(slice_first(directive, 8), SLICE("s-maxage"));
+            if (!allows_sharing && !slice_equals_nocase(directive, SLICE("private")))
+                buffer_format(text, ", %.*s", SLICE_FORMAT(directive));
+        }
+    }
+    fields_add(&head->fields, SLICE("Set-Cookie"), slice_first(buffer_bytes(text), cookie_length), FIELD_OTHER);
+    set_field(head, SLICE("Cache-Control"), slice_after(buffer_bytes(text), cookie_length));
+}
+
+void forward_response(struct stream *client, const struct head *response, const struct forwarding *how) {
+    const struct pool_config *pool = how->pool;
+    struct draft draft = start_draft(response, &pool->response_headers);
+    struct buffer cookie_text = {0};
+    draft.head.fields.count = response->fields.count;
+    memcpy(draft.head.fields.items, response->fields.items, response->fields.count * sizeof(struct field));
+
+    if (head_is_interim(response)) {
+        apply_removals(&draft.head, &pool->response_headers);
+    } else {
+        if (response->status != 101 && !fields_find(response->fields, FIELD_DATE))
+            fields_add(&draft.head.fields, SLICE("Date"), current_date(), FIELD_DATE);
+        if (pool->backend_header)
+            set_field(&draft.head, slice_of(pool->backend_header), slice_of(how->backend_name));
+        apply_edits(&draft.head, &pool->response_headers);
+        if (how->key->issued)
+            issue_cookie(&draft.head, how, &cookie_text);
+    }
+    send_draft(client, &draft);
+    buffer_clear(&cookie_text);
+}

@@ -1,0 +1,66 @@
+#include "proxy/proxy.h"
+
+#include "proxy/exchange.h"
+
+struct routing *routing_new(struct config *config) {
+    struct routing *routing = memory_new(1, sizeof *routing + config->pools.count * sizeof(struct pool *));
+    routing->references = 1;
+    routing->config = config;
+    routing->router = router_new(config);
+    return routing;
+}
+
+struct routing *routing_hold(struct routing *routing) {
+    refcount_raise(&routing->references);
+    return routing;
+}
+
+void routing_release(struct routing *routing) {
+    if (!refcount_lower(&routing->references))
+        return;
+    for (size_t i = 0; i < routing->config->pools.count; i++)
+        if (routing->pools[i])
+            pool_release(routing->pools[i]);
+    router_free(routing->router);
+    config_free(routing->config);
+    free(routing);
+}
+
+void routing_lease_release(struct routing_lease *lease) {
+    if (!lease || --lease->users)
+        return;
+    routing_release(lease->routing);
+    free(lease);
+}
+
+static void on_stream(struct service *service, struct stream *stream, const struct client *client) {
+    exchange_start(CONTAINER_OF(service, struct proxy, service), stream, client);
+}
+
+void proxy_init(struct proxy *proxy) {
+    proxy->service.on_stream = on_stream;
+    service_init(&proxy->service);
+}
+
+void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters, struct writer *access_log) {
+    const struct config *config = routing->config;
+    for (size_t i = 0; i < config->pools.count; i++) {
+        struct pool_slot *slot = pool_slot(routing->pools[i]);
+        struct roster *old = slot->roster;
+        slot->roster = roster_hold(rosters[i]);
+        roster_release(old);
+    }
+    struct routing_lease *old = proxy->lease;
+    proxy->lease = memory_new(1, sizeof *proxy->lease);
+    *proxy->lease = (struct routing_lease){routing_hold(routing), 1};
+    routing_lease_release(old);
+
+    proxy->service.request_head_ms = config->timeouts.request_head_ms;
+    proxy->service.client_idle_ms = config->timeouts.client_idle_ms;
+    access_log_use(&proxy->access_log, access_log);
+}
+
+void proxy_close(struct proxy *proxy) {
+    access_log_use(&proxy->access_log, NULL);
+    routing_lease_release(proxy->lease);
+}
