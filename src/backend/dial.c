@@ -7,12 +7,20 @@
 #include "base/deadline.h"
 #include "http/session.h"
 
-enum { FIRST_HTTP2_STREAM_LIMIT = 100 };
+enum {
+    FIRST_HTTP2_STREAM_LIMIT = 100
+};
 
 struct connection {
     struct list link;       /* In one of the slot's lists, while it can take a dial. */
     struct list everywhere; /* In the thread's list. */
-    enum { CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
+    enum {
+        CONNECTING,
+        SECURING,
+        GREETING,
+        OPEN,
+        CLOSED
+    } state;
     struct endpoint *endpoint;
     enum protocol protocol;
     bool is_probe, is_shared;
@@ -28,7 +36,8 @@ struct connection {
 
 static _Thread_local struct list connections;
 
-static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms, uint64_t idle_ms);
+static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms,
+                                          uint64_t idle_ms);
 
 static void close_connection(struct connection *connection) {
     if (connection->state == CLOSED)
@@ -57,13 +66,16 @@ static void on_closed(void *owner) {
 
 static void list_if_joinable(struct connection *connection) {
     struct endpoint_slot *slot = endpoint_slot(connection->endpoint);
-    uint32_t expected = connection->protocol == PROTOCOL_HTTP1 ? 1 : slot->stream_limit ? slot->stream_limit : FIRST_HTTP2_STREAM_LIMIT;
+    uint32_t expected = connection->protocol == PROTOCOL_HTTP1 ? 1
+                        : slot->stream_limit                   ? slot->stream_limit
+                                                               : FIRST_HTTP2_STREAM_LIMIT;
     list_remove(&connection->link);
     if (connection->is_shared && connection->state < OPEN && connection->waiter_count < expected)
         list_append(&slot->connecting, &connection->link);
 }
 
-static void wait_for_connection(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms, uint64_t idle_ms) {
+static void wait_for_connection(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
+                                uint64_t connect_ms, uint64_t idle_ms) {
     struct list *connecting = &endpoint_slot(endpoint)->connecting;
     struct connection *connection = mode <= DIAL_FRESH && !list_is_empty(connecting)
                                         ? CONTAINER_OF(connecting->next, struct connection, link)
@@ -114,7 +126,8 @@ static struct stream *lease(struct connection *connection) {
     return stream;
 }
 
-struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode, const struct timeouts_config *timeouts) {
+struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
+                          const struct timeouts_config *timeouts) {
     struct list *ready = &endpoint_slot(endpoint)->ready;
     if (mode != DIAL_POOLED || list_is_empty(ready)) {
         wait_for_connection(dial, endpoint, mode, timeouts->connect_ms, timeouts->backend_idle_ms);
@@ -177,8 +190,8 @@ static void on_session_change(void *owner) {
 
 /* EAGAIN is a Unix socket's full backlog: the backend is alive, and busy. */
 static bool is_local_error(int error) {
-    return error == EMFILE || error == ENFILE || error == EADDRNOTAVAIL || error == EADDRINUSE || error == ENOBUFS ||
-           error == ENOMEM || error == EAGAIN;
+    return error == EMFILE || error == ENFILE || error == EADDRNOTAVAIL || error == EADDRINUSE ||
+           error == ENOBUFS || error == ENOMEM || error == EAGAIN;
 }
 
 static void on_connect(void *owner, int error) {
@@ -190,12 +203,15 @@ static void on_connect(void *owner, int error) {
         fail(connection, is_local_error(error) ? CAUSE_LOCAL : CAUSE_CONNECT, sock_error_text(sock, error));
     } else if (endpoint->tls && connection->state == CONNECTING) {
         connection->state = SECURING;
-        sock_start_tls(sock, tls_connect(endpoint->tls, endpoint->tls_name, connection->protocol, endpoint_slot(endpoint)->ticket));
+        sock_start_tls(sock, tls_connect(endpoint->tls, endpoint->tls_name, connection->protocol,
+                                         endpoint_slot(endpoint)->ticket));
     } else if (endpoint->tls && connection->protocol == PROTOCOL_HTTP2 && !tls_agreed_on_http2(sock->tls)) {
         fail(connection, CAUSE_CONNECT, "the backend does not offer HTTP/2 in its TLS handshake");
     } else {
         connection->state = GREETING;
-        connection->session = (connection->protocol == PROTOCOL_HTTP2 ? http2_session_new : http1_session_new)(sock, &events, connection);
+        connection->session =
+            (connection->protocol == PROTOCOL_HTTP2 ? http2_session_new : http1_session_new)(sock, &events,
+                                                                                             connection);
         on_session_change(connection);
     }
 }
@@ -205,9 +221,11 @@ static void ignore_sent(void *owner) {
 
 /* With two sockets to try, each gets half of the time. */
 static void start_attempt(struct connection *connection) {
-    static const struct sock_events events = {.on_connect = on_connect, .on_sent = ignore_sent, .on_closed = on_closed};
+    static const struct sock_events events = {
+        .on_connect = on_connect, .on_sent = ignore_sent, .on_closed = on_closed};
     struct endpoint *endpoint = connection->endpoint;
-    connection->socket = (connection->socket + (connection->attempts++ > 0)) % (unsigned)endpoint->socket_count;
+    connection->socket =
+        (connection->socket + (connection->attempts++ > 0)) % (unsigned)endpoint->socket_count;
     connection->sock = sock_connect(&endpoint->sockets[connection->socket], &events, connection);
     connection->socks_open++;
     deadline_set(&connection->deadline, connection->connect_ms / endpoint->socket_count);
@@ -216,12 +234,15 @@ static void start_attempt(struct connection *connection) {
 static void on_deadline(struct deadline *deadline) {
     struct connection *connection = CONTAINER_OF(deadline, struct connection, deadline);
     if (connection->state != OPEN)
-        fail(connection, CAUSE_TIMEOUT, connection->state == CONNECTING ? "the connect timeout passed" : "the connect timeout passed during the handshake");
+        fail(connection, CAUSE_TIMEOUT,
+             connection->state == CONNECTING ? "the connect timeout passed"
+                                             : "the connect timeout passed during the handshake");
     else if (!connection->session->streams)
         close_connection(connection);
 }
 
-static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms, uint64_t idle_ms) {
+static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms,
+                                          uint64_t idle_ms) {
     struct connection *connection = memory_new(1, sizeof *connection);
     *connection = (struct connection){
         .endpoint = endpoint_enter(endpoint),

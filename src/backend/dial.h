@@ -20,7 +20,8 @@ struct dial {
 };
 
 /* Returns the stream if a connection is ready. Otherwise returns NULL, and `dial` waits. */
-struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode, const struct timeouts_config *timeouts);
+struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
+                          const struct timeouts_config *timeouts);
 /* Does nothing to a dial that is not waiting. */
 void dial_cancel(struct dial *dial);
 

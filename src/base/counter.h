@@ -4,7 +4,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* The workers are threads 0 to thread_count - 2, and the control thread is the last. Set before any starts. */
+/* The workers are threads 0 to thread_count - 2, and the control thread is the last. Set before any starts.
+ */
 extern unsigned thread_count;
 extern _Thread_local unsigned thread_index;
 

@@ -97,6 +97,36 @@ static inline char *put_slice(char *out, struct slice text) {
     return out + text.length;
 }
 
+static inline char *put_lower(char *out, struct slice text) {
+    for (size_t i = 0; i < text.length; i++)
+        *out++ = ascii_lower(text.data[i]);
+    return out;
+}
+
+/* The byte that `text` starts with an escape for, such as "%2F", or -1. */
+static inline int percent_escape(struct slice text) {
+    int byte = 0;
+    if (text.length < 3 || text.data[0] != '%')
+        return -1;
+    for (size_t i = 1; i < 3; i++) {
+        char digit = ascii_lower(text.data[i]);
+        if ((digit < '0' || digit > '9') && (digit < 'a' || digit > 'f'))
+            return -1;
+        byte = byte * 16 + (digit <= '9' ? digit - '0' : digit - 'a' + 10);
+    }
+    return byte;
+}
+
+/* A "%" that starts no escape stays, and so does a "+". */
+static inline char *put_percent_decoded(char *out, struct slice text) {
+    while (text.length) {
+        int byte = percent_escape(text);
+        *out++ = (char)(byte < 0 ? text.data[0] : byte);
+        text = slice_after(text, byte < 0 ? 1 : 3);
+    }
+    return out;
+}
+
 static inline char *put_decimal(char *out, uint64_t number) {
     char *end = out + 1;
     for (uint64_t rest = number; rest >= 10; rest /= 10)

@@ -3,7 +3,10 @@
 
 #include "base/memory.h"
 
-enum { LINGER_IDLE_MS = 2000, LINGER_MOST_MS = 30000 };
+enum {
+    LINGER_IDLE_MS = 2000,
+    LINGER_MOST_MS = 30000
+};
 
 static const struct client_protocol *protocol_of(const struct client *client) {
     return (const struct client_protocol *)client->sock->events;
@@ -19,7 +22,8 @@ void service_init(struct service *service) {
     list_init(&service->clients);
 }
 
-void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls, bool proxy_protocol) {
+void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls,
+                    bool proxy_protocol) {
     struct client *client = memory_new(1, sizeof *client);
     *client = (struct client){
         .service = service,
@@ -114,7 +118,10 @@ static void on_linger_over(struct client *client) {
 }
 
 static const struct client_protocol farewell_protocol = {
-    .events = {.on_read = drop_input, .on_end = on_last_input, .on_sent = leave_if_done, .on_closed = client_free},
+    .events = {.on_read = drop_input,
+               .on_end = on_last_input,
+               .on_sent = leave_if_done,
+               .on_closed = client_free},
     .on_deadline = on_linger_over,
 };
 

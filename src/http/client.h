@@ -22,7 +22,8 @@ struct service {
 
 void service_init(struct service *service);
 /* Takes over `fd`. `tls` may be NULL. */
-void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls, bool proxy_protocol);
+void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls,
+                    bool proxy_protocol);
 /* Has every client finish its requests and leave. Idle ones get a second to send one more. */
 void service_drain(struct service *service);
 /* Fails every request, and closes every client. */
@@ -47,13 +48,15 @@ struct client {
     struct deadline deadline;
     struct ip ip;
     union {
-        void *state;            /* The protocol's. */
+        void *state;          /* The protocol's. */
         uint64_t leave_by_ms; /* In the farewell. */
     };
     bool expects_proxy_header, has_sent_request, lingers;
 };
 
-enum { DRAIN_IDLE_MS = 1000 };
+enum {
+    DRAIN_IDLE_MS = 1000
+};
 
 void client_switch(struct client *client, const struct client_protocol *protocol);
 /* Starts the wait for the next request. */

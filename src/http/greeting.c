@@ -29,7 +29,8 @@ static void start_tls(struct client *client, char first_byte) {
         sock_start_tls(client->sock, tls_accept(client->state));
     leave_greeting(client);
     if (is_method)
-        http1_refuse(client, &(struct failure){CAUSE_MALFORMED, "plain HTTP was sent to a TLS port", .status = 400});
+        http1_refuse(client,
+                     &(struct failure){CAUSE_MALFORMED, "plain HTTP was sent to a TLS port", .status = 400});
 }
 
 static size_t on_read(void *owner, struct slice input) {

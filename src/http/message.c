@@ -2,15 +2,35 @@
 
 #include "base/memory.h"
 
-enum { TOKEN = 1, HOST = 2 };
+enum {
+    TOKEN = 1,
+    HOST = 2
+};
 
 static const uint8_t character_uses[256] = {
-    ['0' ... '9'] = TOKEN | HOST, ['A' ... 'Z'] = TOKEN | HOST, ['a' ... 'z'] = TOKEN | HOST,
-    ['!'] = TOKEN | HOST, ['$'] = TOKEN | HOST, ['%'] = TOKEN | HOST, ['&'] = TOKEN | HOST,
-    ['\''] = TOKEN | HOST, ['*'] = TOKEN | HOST, ['+'] = TOKEN | HOST, ['-'] = TOKEN | HOST,
-    ['.'] = TOKEN | HOST, ['_'] = TOKEN | HOST, ['~'] = TOKEN | HOST,
-    ['#'] = TOKEN, ['^'] = TOKEN, ['`'] = TOKEN, ['|'] = TOKEN,
-    ['('] = HOST, [')'] = HOST, [','] = HOST, [';'] = HOST, ['='] = HOST,
+    ['0' ... '9'] = TOKEN | HOST,
+    ['A' ... 'Z'] = TOKEN | HOST,
+    ['a' ... 'z'] = TOKEN | HOST,
+    ['!'] = TOKEN | HOST,
+    ['$'] = TOKEN | HOST,
+    ['%'] = TOKEN | HOST,
+    ['&'] = TOKEN | HOST,
+    ['\''] = TOKEN | HOST,
+    ['*'] = TOKEN | HOST,
+    ['+'] = TOKEN | HOST,
+    ['-'] = TOKEN | HOST,
+    ['.'] = TOKEN | HOST,
+    ['_'] = TOKEN | HOST,
+    ['~'] = TOKEN | HOST,
+    ['#'] = TOKEN,
+    ['^'] = TOKEN,
+    ['`'] = TOKEN,
+    ['|'] = TOKEN,
+    ['('] = HOST,
+    [')'] = HOST,
+    [','] = HOST,
+    [';'] = HOST,
+    ['='] = HOST,
 };
 
 static bool consists_of(struct slice text, unsigned use) {
@@ -80,7 +100,8 @@ static enum field_kind match_known(const struct known_field *known, struct slice
     }
     if (!underscored)
         return known->kind;
-    return known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER ? FIELD_FORWARDED_ALIAS : FIELD_OTHER;
+    return known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER ? FIELD_FORWARDED_ALIAS
+                                                                                      : FIELD_OTHER;
 }
 
 enum field_kind field_kind_of(struct slice name) {
@@ -175,7 +196,8 @@ static struct slice copy_slice(char **out, struct slice text) {
 }
 
 struct head *head_clone(const struct head *head) {
-    size_t size = sizeof(struct clone) + head->method.length + head->target.length + head->reason.length + head->upgrade.length;
+    size_t size = sizeof(struct clone) + head->method.length + head->target.length + head->reason.length +
+                  head->upgrade.length;
     for (size_t i = 0; i < head->fields.count; i++)
         size += sizeof(struct field) + head->fields.items[i].name.length + head->fields.items[i].value.length;
 

@@ -56,7 +56,11 @@ enum body {
     BODY_STREAMED, /* Its length is not known, and trailers may follow. */
 };
 
-enum http_version { HTTP_1_0, HTTP_1_1, HTTP_2 };
+enum http_version {
+    HTTP_1_0,
+    HTTP_1_1,
+    HTTP_2
+};
 
 struct head {
     struct slice method, target; /* Of a request. The target is in origin form, or "*". */
@@ -73,7 +77,8 @@ struct head {
 
 enum field_kind field_kind_of(struct slice name);
 
-static inline void fields_add(struct fields *fields, struct slice name, struct slice value, enum field_kind kind) {
+static inline void fields_add(struct fields *fields, struct slice name, struct slice value,
+                              enum field_kind kind) {
     fields->items[fields->count++] = (struct field){name, value, kind};
 }
 

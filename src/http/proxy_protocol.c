@@ -1,8 +1,19 @@
 #include "http/proxy_protocol.h"
 
-enum { TEXT_MAX = 107, BINARY_FIXED = 16 };
-enum { COMMAND_LOCAL = 0x20, COMMAND_PROXY = 0x21 };
-enum { FAMILY_IPV4 = 1, FAMILY_IPV6 = 2, FAMILY_UNIX = 3, TRANSPORT_LAST = 2 };
+enum {
+    TEXT_MAX = 107,
+    BINARY_FIXED = 16
+};
+enum {
+    COMMAND_LOCAL = 0x20,
+    COMMAND_PROXY = 0x21
+};
+enum {
+    FAMILY_IPV4 = 1,
+    FAMILY_IPV6 = 2,
+    FAMILY_UNIX = 3,
+    TRANSPORT_LAST = 2
+};
 
 static bool take_ip(struct slice *line, bool is_v6, struct ip *ip) {
     struct slice word = slice_split(line, ' ');
@@ -44,7 +55,8 @@ static const char *parse_binary(struct slice input, struct ip *client, size_t *u
     const uint8_t *bytes = (const uint8_t *)input.data;
     unsigned command = bytes[12], family = command == COMMAND_LOCAL ? 0 : bytes[13] >> 4;
     size_t length = (size_t)bytes[14] << 8 | bytes[15];
-    if (command != COMMAND_LOCAL && (command != COMMAND_PROXY || family > FAMILY_UNIX || (bytes[13] & 15) > TRANSPORT_LAST))
+    if (command != COMMAND_LOCAL &&
+        (command != COMMAND_PROXY || family > FAMILY_UNIX || (bytes[13] & 15) > TRANSPORT_LAST))
         return "the PROXY header has an unknown version, command or family";
     if ((family == FAMILY_IPV4 && length < 12) || (family == FAMILY_IPV6 && length < 36))
         return "the PROXY header is too short for its addresses";

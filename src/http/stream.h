@@ -16,7 +16,7 @@ enum cause {
     CAUSE_CLOSED,    /* The peer closed or reset before the message was whole. */
     CAUSE_MALFORMED, /* The peer broke the protocol or a limit. */
     CAUSE_TIMEOUT,
-    CAUSE_REFUSED,   /* ringway itself turns the request down. */
+    CAUSE_REFUSED, /* ringway itself turns the request down. */
 };
 
 struct failure {
@@ -24,8 +24,8 @@ struct failure {
     const char *detail; /* Static text, with nothing of the request in it. */
     unsigned status;    /* For a client: what to answer. 0 if it cannot be answered. */
     bool unprocessed;   /* The backend certainly did not act on the request. */
-    bool stale;         /* The connection had served before, so the backend may just have been done with it. */
-    bool responded;     /* Some of a response had come. */
+    bool stale;     /* The connection had served before, so the backend may just have been done with it. */
+    bool responded; /* Some of a response had come. */
 };
 
 struct stream_events {

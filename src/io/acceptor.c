@@ -5,7 +5,9 @@
 #include "base/log.h"
 #include "io/driver.h"
 
-enum { REST_MS = 100 };
+enum {
+    REST_MS = 100
+};
 
 static void start(struct acceptor *acceptor) {
     acceptor->state = ACCEPTOR_RUNNING;

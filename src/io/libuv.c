@@ -5,7 +5,9 @@
 #include "base/memory.h"
 #include "io/driver.h"
 
-enum { ACCEPTS_PER_TURN = 16 };
+enum {
+    ACCEPTS_PER_TURN = 16
+};
 
 struct polled_sock {
     struct sock sock;
@@ -86,7 +88,8 @@ static void update_sock(struct sock *sock) {
         send_now(sock);
 
     sock->bulk = true; /* Every read here may be a large one. */
-    int interest = (sock_wants_input(sock) ? UV_READABLE : 0) | (sock->connecting || sock->send_armed ? UV_WRITABLE : 0);
+    int interest =
+        (sock_wants_input(sock) ? UV_READABLE : 0) | (sock->connecting || sock->send_armed ? UV_WRITABLE : 0);
     if (interest == polled->interest)
         return;
     if (!polled->poll.loop)

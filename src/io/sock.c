@@ -20,9 +20,7 @@ enum {
     WRITE_THROUGH_SIZE = 16 * KIB,
 };
 
-static _Thread_local struct {
-    struct sock *first, *last;
-} touched;
+static _Thread_local struct { struct sock *first, *last; } touched;
 
 static _Thread_local char received[READ_SIZE], decrypted[READ_SIZE];
 
@@ -60,7 +58,8 @@ static int start_connect(const union socket_address *address) {
     return fd;
 }
 
-struct sock *sock_connect(const union socket_address *address, const struct sock_events *events, void *owner) {
+struct sock *sock_connect(const union socket_address *address, const struct sock_events *events,
+                          void *owner) {
     struct sock *sock = sock_adopt(start_connect(address), events, owner);
     sock->connecting = true;
     return sock;
@@ -176,7 +175,8 @@ void sock_did_receive(struct sock *sock, const char *data, ssize_t result) {
     else if (result < 0)
         end_input(sock, (int)-result);
     else /* The kernel reports a reset once, and a send may have taken the report. */
-        end_input(sock, sock->send_error == ECONNRESET || (sock->tls && tls_has_input(sock->tls)) ? ECONNRESET : 0);
+        end_input(sock,
+                  sock->send_error == ECONNRESET || (sock->tls && tls_has_input(sock->tls)) ? ECONNRESET : 0);
 }
 
 size_t sock_read_now(struct sock *sock) {
@@ -230,7 +230,8 @@ static struct slice write_through(struct sock *sock, struct slice bytes) {
 }
 
 void sock_write(struct sock *sock, struct slice bytes) {
-    if (bytes.length >= WRITE_THROUGH_SIZE && !sock->tls && !buffer_length(&sock->sending) && !sock->send_error)
+    if (bytes.length >= WRITE_THROUGH_SIZE && !sock->tls && !buffer_length(&sock->sending) &&
+        !sock->send_error)
         bytes = write_through(sock, bytes);
     buffer_append(&sock->queued, bytes);
     sock_touch(sock);
@@ -242,7 +243,8 @@ void sock_shutdown(struct sock *sock) {
 }
 
 size_t sock_unsent(const struct sock *sock) {
-    return buffer_length(&sock->queued) + buffer_length(&sock->sending) + (sock->tls ? tls_unsent(sock->tls) : 0);
+    return buffer_length(&sock->queued) + buffer_length(&sock->sending) +
+           (sock->tls ? tls_unsent(sock->tls) : 0);
 }
 
 int sock_send_flags(const struct sock *sock) {

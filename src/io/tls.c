@@ -5,7 +5,10 @@
 #include <openssl/x509v3.h>
 #include <pthread.h>
 
-enum { RECORD_SIZE = 16 * KIB, RECORD_OVERHEAD = 64 };
+enum {
+    RECORD_SIZE = 16 * KIB,
+    RECORD_OVERHEAD = 64
+};
 
 struct tls {
     SSL *ssl;
@@ -70,7 +73,8 @@ struct tls *tls_accept(struct tls_context *context) {
     return tls;
 }
 
-struct tls *tls_connect(struct tls_context *context, const char *name, enum protocol protocol, struct tls_ticket *ticket) {
+struct tls *tls_connect(struct tls_context *context, const char *name, enum protocol protocol,
+                        struct tls_ticket *ticket) {
     struct tls *tls = tls_new(context);
     struct slice offer = protocol == PROTOCOL_HTTP2 ? SLICE("\x02h2") : SLICE("\x08http/1.1");
     SSL_set_alpn_protos(tls->ssl, (const unsigned char *)offer.data, (unsigned)offer.length);
@@ -143,7 +147,9 @@ enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, siz
             continue;
         }
         int error = SSL_get_error(tls->ssl, 0);
-        status = error == SSL_ERROR_WANT_READ ? TLS_WAITING : error == SSL_ERROR_ZERO_RETURN ? TLS_CLOSED : TLS_FAILED;
+        status = error == SSL_ERROR_WANT_READ     ? TLS_WAITING
+                 : error == SSL_ERROR_ZERO_RETURN ? TLS_CLOSED
+                                                  : TLS_FAILED;
     }
     if (status == TLS_FAILED)
         tls->error = describe_failure(tls);

@@ -15,7 +15,8 @@ enum tls_status {
 
 struct tls *tls_accept(struct tls_context *context);
 /* `name` is the hostname or IP address that the server must prove. `ticket` may be NULL. */
-struct tls *tls_connect(struct tls_context *context, const char *name, enum protocol protocol, struct tls_ticket *ticket);
+struct tls *tls_connect(struct tls_context *context, const char *name, enum protocol protocol,
+                        struct tls_ticket *ticket);
 void tls_free(struct tls *tls);
 
 /* Whether this is a client whose handshake is not done. */

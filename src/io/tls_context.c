@@ -5,7 +5,10 @@
 #include <openssl/x509v3.h>
 #include <xxhash.h>
 
-enum { EXPIRY_WARNING_DAYS = 14, HOSTNAME_MAX = 255 };
+enum {
+    EXPIRY_WARNING_DAYS = 14,
+    HOSTNAME_MAX = 255
+};
 
 /* Certificates for the same names, such as an RSA and an ECDSA one, of which OpenSSL picks the best. */
 struct site {
@@ -37,14 +40,16 @@ struct origin {
 
 const char *tls_last_reason(void) {
     unsigned long error = ERR_peek_error();
-    const char *reason = ERR_SYSTEM_ERROR(error) ? strerror(ERR_GET_REASON(error)) : ERR_reason_error_string(error);
+    const char *reason =
+        ERR_SYSTEM_ERROR(error) ? strerror(ERR_GET_REASON(error)) : ERR_reason_error_string(error);
     ERR_clear_error();
     return reason ? reason : "unknown error";
 }
 
 static bool refuse_file(const struct origin *origin, const char *what, const char *file) {
-    faults_add(origin->faults, origin->path, origin->place, "cannot load the %s %s: %s; name a readable PEM file%s",
-               what, file, tls_last_reason(), strcmp(what, "key") == 0 ? " that has no passphrase" : "");
+    faults_add(origin->faults, origin->path, origin->place,
+               "cannot load the %s %s: %s; name a readable PEM file%s", what, file, tls_last_reason(),
+               strcmp(what, "key") == 0 ? " that has no passphrase" : "");
     return false;
 }
 
@@ -52,14 +57,17 @@ static void warn_of_expiry(const struct origin *origin, X509 *certificate, const
     int days, seconds;
     ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(certificate));
     if (days < 0 || seconds < 0)
-        faults_warn(origin->faults, origin->path, origin->place, "the certificate %s has expired; renew it", file);
+        faults_warn(origin->faults, origin->path, origin->place, "the certificate %s has expired; renew it",
+                    file);
     else if (days < EXPIRY_WARNING_DAYS)
-        faults_warn(origin->faults, origin->path, origin->place, "the certificate %s expires in %d days; renew it", file, days);
+        faults_warn(origin->faults, origin->path, origin->place,
+                    "the certificate %s expires in %d days; renew it", file, days);
     else if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0)
         faults_warn(origin->faults, origin->path, origin->place, "the certificate %s is not valid yet", file);
 }
 
-static bool use_certificate(SSL_CTX *ssl, const char *certificate_file, const char *key_file, const struct origin *origin) {
+static bool use_certificate(SSL_CTX *ssl, const char *certificate_file, const char *key_file,
+                            const struct origin *origin) {
     if (SSL_CTX_use_certificate_chain_file(ssl, certificate_file) != 1)
         return refuse_file(origin, "certificate", certificate_file);
     X509 *certificate = SSL_CTX_get0_certificate(ssl);
@@ -72,10 +80,11 @@ static bool use_certificate(SSL_CTX *ssl, const char *certificate_file, const ch
     bool matches = X509_check_private_key(certificate, key) == 1 && SSL_CTX_use_PrivateKey(ssl, key) == 1;
     EVP_PKEY_free(key);
     if (!matches)
-        faults_add(origin->faults, origin->path, origin->place,
-                   "the key %s does not match the certificate %s (%s); name the key that it was issued for, and put "
-                   "the certificate before its chain",
-                   key_file, certificate_file, tls_last_reason());
+        faults_add(
+            origin->faults, origin->path, origin->place,
+            "the key %s does not match the certificate %s (%s); name the key that it was issued for, and put "
+            "the certificate before its chain",
+            key_file, certificate_file, tls_last_reason());
     return matches;
 }
 
@@ -101,7 +110,8 @@ static struct tls_context *new_context(size_t most_sites) {
 
 static int compare_names(const void *left, const void *right) {
     struct slice a = ((const struct served_name *)left)->name, b = ((const struct served_name *)right)->name;
-    return a.length != b.length ? (a.length > b.length) - (a.length < b.length) : memcmp(a.data, b.data, a.length);
+    return a.length != b.length ? (a.length > b.length) - (a.length < b.length)
+                                : memcmp(a.data, b.data, a.length);
 }
 
 static int compare_names_then_sites(const void *left, const void *right) {
@@ -125,8 +135,7 @@ static int choose_site(SSL *ssl, int *alert, void *argument) {
         return SSL_TLSEXT_ERR_OK;
     char name[HOSTNAME_MAX];
     size_t length = strnlen(asked, sizeof name);
-    for (size_t i = 0; i < length; i++)
-        name[i] = ascii_lower(asked[i]);
+    put_lower(name, (struct slice){asked, length});
 
     const struct served_name *found = find_name(context, (struct slice){name, length});
     char *dot = memchr(name, '.', length);
@@ -142,7 +151,8 @@ static int choose_site(SSL *ssl, int *alert, void *argument) {
 static int choose_protocol(SSL *ssl, const unsigned char **chosen, unsigned char *chosen_length,
                            const unsigned char *offered, unsigned offered_length, void *argument) {
     static const unsigned char spoken[] = "\x02h2\x08http/1.1\x08http/1.0";
-    int status = SSL_select_next_proto((unsigned char **)chosen, chosen_length, spoken, sizeof spoken - 1, offered, offered_length);
+    int status = SSL_select_next_proto((unsigned char **)chosen, chosen_length, spoken, sizeof spoken - 1,
+                                       offered, offered_length);
     return status == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
@@ -150,10 +160,7 @@ static void add_name(struct site *site, const ASN1_STRING *text) {
     const char *name = (const char *)ASN1_STRING_get0_data(text);
     size_t length = (size_t)ASN1_STRING_length(text);
     char *start = buffer_reserve(&site->names, length + 1);
-    for (size_t i = 0; i < length; i++)
-        start[i] = ascii_lower(name[i]);
-    start[length] = '\n';
-    buffer_commit(&site->names, start + length + 1);
+    buffer_commit(&site->names, put_slice(put_lower(start, (struct slice){name, length}), SLICE("\n")));
     site->names_digest += XXH3_64bits(start, length);
 }
 
@@ -177,7 +184,8 @@ static void free_site(struct site *site) {
 
 static void set_up_for_clients(SSL_CTX *ssl, struct tls_context *context) {
     SSL_CTX_set_options(ssl, SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
-    SSL_CTX_set_ciphersuites(ssl, "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
+    SSL_CTX_set_ciphersuites(ssl,
+                             "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     SSL_CTX_set_cipher_list(ssl, "ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20");
     SSL_CTX_set_num_tickets(ssl, 1);
     SSL_CTX_set_tlsext_servername_callback(ssl, choose_site);
@@ -185,7 +193,8 @@ static void set_up_for_clients(SSL_CTX *ssl, struct tls_context *context) {
     SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, NULL);
 }
 
-static bool add_certificate(struct tls_context *context, const struct certificate_config *files, const struct origin *origin) {
+static bool add_certificate(struct tls_context *context, const struct certificate_config *files,
+                            const struct origin *origin) {
     struct site site = {.ssl = new_ssl(TLS_server_method())};
     if (!use_certificate(site.ssl, files->cert, files->key, origin)) {
         free_site(&site);
@@ -216,7 +225,8 @@ static void index_names(struct tls_context *context) {
     qsort(context->names, context->name_count, sizeof *context->names, compare_names_then_sites);
 }
 
-struct tls_context *tls_context_for_listener(const struct listener_config *listener, const char *config_path, struct faults *faults) {
+struct tls_context *tls_context_for_listener(const struct listener_config *listener, const char *config_path,
+                                             struct faults *faults) {
     struct tls_context *context = new_context(listener->certificates.count);
     bool loaded = true;
     for (size_t i = 0; i < listener->certificates.count; i++) {
@@ -248,7 +258,8 @@ static uint64_t digest_file(uint64_t digest, const char *path) {
     return digest_text(digest, path);
 }
 
-struct tls_context *tls_context_for_backends(const struct tls_config *tls, const char *config_path, struct faults *faults) {
+struct tls_context *tls_context_for_backends(const struct tls_config *tls, const char *config_path,
+                                             struct faults *faults) {
     const struct origin origin = {faults, config_path, tls->place};
     struct tls_context *context = new_context(1);
     SSL_CTX *ssl = context->sites[context->site_count++].ssl = new_ssl(TLS_client_method());

@@ -1,4 +1,5 @@
-/* Certificates, keys and roots, loaded once and shared by every thread. Loading reads files, and may block. */
+/* Certificates, keys and roots, loaded once and shared by every thread. Loading reads files, and may block.
+ */
 #pragma once
 
 #include "base/memory.h"

@@ -25,7 +25,16 @@ enum {
 };
 
 /* The low bits of a completion's data, whose other bits point to the object. */
-enum operation { IGNORE, WAKE_LIBUV, RECEIVE, POLL_INPUT, SEND, CONNECT, ACCEPT, OPERATION_BITS = 7 };
+enum operation {
+    IGNORE,
+    WAKE_LIBUV,
+    RECEIVE,
+    POLL_INPUT,
+    SEND,
+    CONNECT,
+    ACCEPT,
+    OPERATION_BITS = 7
+};
 
 struct accept_slot {
     struct acceptor *acceptor;
@@ -217,7 +226,8 @@ static void arm_accept(struct accept_slot *slot) {
     struct io_uring_sqe *sqe = next_submission();
     slot->peer_length = sizeof slot->peer;
     slot->armed = true;
-    io_uring_prep_accept(sqe, slot->acceptor->fd, &slot->peer.any, &slot->peer_length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    io_uring_prep_accept(sqe, slot->acceptor->fd, &slot->peer.any, &slot->peer_length,
+                         SOCK_NONBLOCK | SOCK_CLOEXEC);
     sqe->user_data = tag(slot, ACCEPT);
 }
 
@@ -314,7 +324,8 @@ static void close_loop(void) {
 
 static int open_loop(void) {
     struct io_uring_params parameters = {
-        .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE,
+        .flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL |
+                 IORING_SETUP_CQSIZE,
         .cq_entries = COMPLETIONS,
     };
     int error = -io_uring_queue_init_params(SUBMISSIONS, &state.ring, &parameters);

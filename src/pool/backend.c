@@ -31,7 +31,8 @@ double backend_serving_fraction(const struct backend *backend) {
 enum backend_state backend_state(const struct backend *backend) {
     double fraction = backend_serving_fraction(backend);
     if (backend->draining)
-        return fraction > 0 || backend->inflight || COUNTER_SUM(backend->counters, tunnels) ? BACKEND_DRAINING : BACKEND_DRAINED;
+        return fraction > 0 || backend->inflight || COUNTER_SUM(backend->counters, tunnels) ? BACKEND_DRAINING
+                                                                                            : BACKEND_DRAINED;
     return !backend->healthy ? BACKEND_DOWN : fraction < 1 ? BACKEND_WARMING : BACKEND_UP;
 }
 

@@ -8,7 +8,13 @@
 #include "base/memory.h"
 #include "config/config.h"
 
-enum backend_state { BACKEND_UP, BACKEND_DOWN, BACKEND_WARMING, BACKEND_DRAINING, BACKEND_DRAINED };
+enum backend_state {
+    BACKEND_UP,
+    BACKEND_DOWN,
+    BACKEND_WARMING,
+    BACKEND_DRAINING,
+    BACKEND_DRAINED
+};
 
 enum {
     RAMP_END = 65536, /* One past the last ringway_ramp_position(). */
@@ -35,10 +41,10 @@ struct backend {
     /* The control thread's alone. */
     char reason[160]; /* Why it is not healthy. */
     bool drained_by_admin;
-    struct probe *probe;
+    struct watch *watch; /* The monitor's. */
 
     alignas(CACHE_LINE) atomic_uint inflight;
-    atomic_uint failed_connects; /* In a row, from traffic. */
+    atomic_uint failed_connects;        /* In a row, from traffic. */
     struct backend_counters counters[]; /* For each thread. */
 };
 

@@ -14,13 +14,15 @@ static void describe(struct endpoint *endpoint, const struct member *member, con
     endpoint->socket_count = member->socket_count;
     memcpy(endpoint->sockets, member->sockets, sizeof endpoint->sockets);
     snprintf(endpoint->address, sizeof endpoint->address, "%s", address->text);
-    snprintf(endpoint->authority, sizeof endpoint->authority, "%s", address->kind == ADDRESS_UNIX ? "localhost" : address->text);
+    snprintf(endpoint->authority, sizeof endpoint->authority, "%s",
+             address->kind == ADDRESS_UNIX ? "localhost" : address->text);
     snprintf(endpoint->tls_name, sizeof endpoint->tls_name, "%.*s", SLICE_FORMAT(host));
 }
 
 static bool is_same(const struct endpoint *a, const struct endpoint *b) {
-    bool same = a->protocol == b->protocol && tls_context_equals(a->tls, b->tls) && a->socket_count == b->socket_count &&
-                strcmp(a->address, b->address) == 0 && strcmp(a->tls_name, b->tls_name) == 0;
+    bool same = a->protocol == b->protocol && tls_context_equals(a->tls, b->tls) &&
+                a->socket_count == b->socket_count && strcmp(a->address, b->address) == 0 &&
+                strcmp(a->tls_name, b->tls_name) == 0;
     for (size_t i = 0; same && i < a->socket_count; i++)
         same = socket_address_equals(&a->sockets[i], &b->sockets[i]);
     return same;

@@ -9,7 +9,12 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-enum { PERIODS = 6, PERIOD_MS = 10000, TRACKED = 128, SAMPLES_PER_SECOND = 256 };
+enum {
+    PERIODS = 6,
+    PERIOD_MS = 10000,
+    TRACKED = 128,
+    SAMPLES_PER_SECOND = 256
+};
 
 struct hot_key_period {
     uint64_t number, total;
@@ -72,7 +77,8 @@ static struct hot_key *count_key(struct hot_key_period *period, uint64_t hash, u
     return &period->keys[at];
 }
 
-void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text, uint64_t owner_id) {
+void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text,
+                  uint64_t owner_id) {
     if (pthread_mutex_trylock(&keys->lock) != 0)
         return;
     if (!keys->periods)

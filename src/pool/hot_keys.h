@@ -5,7 +5,10 @@
 
 #include "base/slice.h"
 
-enum { HOT_KEY_TEXT_MAX = 128, KEY_DIGEST_SIZE = 17 };
+enum {
+    HOT_KEY_TEXT_MAX = 128,
+    KEY_DIGEST_SIZE = 17
+};
 
 struct hot_key {
     uint64_t hash;
@@ -36,7 +39,8 @@ static inline bool hot_keys_want(struct hot_key_sampler *sampler) {
 }
 
 /* Never waits for another thread. */
-void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text, uint64_t owner_id);
+void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text,
+                  uint64_t owner_id);
 /* Writes the heaviest first, and returns how many. */
 size_t hot_keys_top(struct hot_keys *keys, struct hot_key *top, size_t limit);
 

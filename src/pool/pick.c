@@ -3,9 +3,18 @@
 #include "base/random.h"
 
 /* Which backends may be chosen. A later circle is used only if an earlier one is empty. */
-enum circle { IN_SERVICE, HEALTHY, NOT_DRAINING, CIRCLES };
+enum circle {
+    IN_SERVICE,
+    HEALTHY,
+    NOT_DRAINING,
+    CIRCLES
+};
 /* How busy they may be. */
-enum load_rule { ANY_LOAD, WITHIN_BOUND, WITHIN_CAP };
+enum load_rule {
+    ANY_LOAD,
+    WITHIN_BOUND,
+    WITHIN_CAP
+};
 
 struct search {
     const struct pick_request *request;
@@ -26,7 +35,8 @@ static uint32_t capacity_of(struct search *search, const struct roster_entry *en
     if (!search->has_pool_inflight)
         search->pool_inflight = COUNTER_SUM(request->pool->slots, inflight);
     search->has_pool_inflight = true;
-    uint32_t bound = ringway_capacity(&request->config->bound, search->pool_inflight, entry->weight, request->roster->serving_weight);
+    uint32_t bound = ringway_capacity(&request->config->bound, search->pool_inflight, entry->weight,
+                                      request->roster->serving_weight);
     return SMALLER(bound, request->config->max_inflight);
 }
 
@@ -82,7 +92,8 @@ static const struct roster_entry *find(struct search *search, enum load_rule rul
     const struct roster *roster = search->request->roster;
     struct slice key = search->request->key;
     search->rule = rule;
-    size_t member = key.length ? ringway_find(roster->placement, key.data, key.length, accepts, search) : find_least_loaded(search);
+    size_t member = key.length ? ringway_find(roster->placement, key.data, key.length, accepts, search)
+                               : find_least_loaded(search);
     return member == RINGWAY_NONE ? NULL : &roster->entries[member];
 }
 
@@ -117,9 +128,12 @@ static struct pick pick_within_load(struct search *search, const struct roster_e
 struct pick pick_preview(const struct pick_request *request) {
     if (!request->config->failover)
         return pick_owner(request);
-    struct search search = {.request = request, .circle = request->roster->serving_weight > 0 ? IN_SERVICE : HEALTHY};
+    struct search search = {.request = request,
+                            .circle = request->roster->serving_weight > 0 ? IN_SERVICE : HEALTHY};
     if (request->config->ramp_ms)
-        search.ramp_position = request->key.length ? ringway_ramp_position(request->key.data, request->key.length) : (uint16_t)random_number();
+        search.ramp_position = request->key.length
+                                   ? ringway_ramp_position(request->key.data, request->key.length)
+                                   : (uint16_t)random_number();
 
     for (; search.circle < CIRCLES; search.circle++) {
         search.includes_tried = false;
@@ -137,7 +151,8 @@ struct pick pick_preview(const struct pick_request *request) {
 static bool raise_below(atomic_uint *count, uint32_t limit) {
     unsigned seen = atomic_load_explicit(count, memory_order_relaxed);
     while (seen < limit)
-        if (atomic_compare_exchange_weak_explicit(count, &seen, seen + 1, memory_order_relaxed, memory_order_relaxed))
+        if (atomic_compare_exchange_weak_explicit(count, &seen, seen + 1, memory_order_relaxed,
+                                                  memory_order_relaxed))
             return true;
     return false;
 }

@@ -1,4 +1,5 @@
-/* Chooses the backend for a request: the key's first choice that is in service, untried and within its bound. */
+/* Chooses the backend for a request: the key's first choice that is in service, untried and within its bound.
+ */
 #pragma once
 
 #include "pool/pool.h"
@@ -7,7 +8,7 @@ struct pick_request {
     struct pool *pool;
     const struct pool_config *config;
     const struct roster *roster;
-    struct slice key; /* Empty for a keyless request. */
+    struct slice key;      /* Empty for a keyless request. */
     const uint64_t *tried; /* The ids of backends that have failed it. */
     size_t tried_count;
 };

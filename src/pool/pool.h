@@ -4,7 +4,9 @@
 #include "pool/hot_keys.h"
 #include "pool/roster.h"
 
-enum { LATENCY_BUCKETS = 18 };
+enum {
+    LATENCY_BUCKETS = 18
+};
 
 /* The upper bound of every bucket but the last. */
 extern const uint64_t latency_bounds_us[LATENCY_BUCKETS - 1];
@@ -25,8 +27,8 @@ struct pool_slot {
     counter inflight, tunnels; /* Now. */
     counter requests, spilled, retried, keyless;
     counter own_responses[STATUS_CLASSES]; /* Those that ringway made, when no backend's could be had. */
-    struct histogram first_byte; /* From the request's head to the response's. */
-    struct histogram duration;   /* From the request's head to the response's end. Tunnels are left out. */
+    struct histogram first_byte;           /* From the request's head to the response's. */
+    struct histogram duration; /* From the request's head to the response's end. Tunnels are left out. */
 };
 
 struct pool {

@@ -1,7 +1,8 @@
 #include "pool/roster.h"
 
 static int compare_entries(const void *a, const void *b) {
-    return strcmp((*(struct roster_entry *const *)a)->backend->name, (*(struct roster_entry *const *)b)->backend->name);
+    return strcmp((*(struct roster_entry *const *)a)->backend->name,
+                  (*(struct roster_entry *const *)b)->backend->name);
 }
 
 static int compare_with_name(const void *name, const void *entry) {
@@ -9,7 +10,8 @@ static int compare_with_name(const void *name, const void *entry) {
 }
 
 const struct roster_entry *roster_find(const struct roster *roster, const char *name) {
-    struct roster_entry **found = bsearch(name, roster->by_name, roster->count, sizeof(struct roster_entry *), compare_with_name);
+    struct roster_entry **found =
+        bsearch(name, roster->by_name, roster->count, sizeof(struct roster_entry *), compare_with_name);
     return found ? *found : NULL;
 }
 
@@ -39,12 +41,14 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     for (size_t i = 0; i < count; i++) {
         roster->entries[i] = make_entry(previous, &members[i], pool, tls);
         roster->by_name[i] = &roster->entries[i];
-        placed[i] = (struct ringway_member){members[i].config.name, members[i].config.weight, members[i].config.id};
+        placed[i] =
+            (struct ringway_member){members[i].config.name, members[i].config.weight, members[i].config.id};
     }
     qsort(roster->by_name, count, sizeof(struct roster_entry *), compare_entries);
     roster->fingerprint = config_fingerprint(pool, placed, count);
     /* The members are valid, so only memory can run out. */
-    roster->placement = memory_check(ringway_placement_rebuild(previous ? previous->placement : NULL, &pool->placement, placed, count));
+    roster->placement = memory_check(
+        ringway_placement_rebuild(previous ? previous->placement : NULL, &pool->placement, placed, count));
     free(placed);
     return roster;
 }

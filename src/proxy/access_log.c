@@ -3,7 +3,13 @@
 
 #include "base/log.h"
 
-enum { BATCH_SIZE = 48 * KIB, BATCH_MS = 50, TEXT_MAX = 2 * KIB, ESCAPE_MAX = 6, FIXED_TEXT_MAX = 512 };
+enum {
+    BATCH_SIZE = 48 * KIB,
+    BATCH_MS = 50,
+    TEXT_MAX = 2 * KIB,
+    ESCAPE_MAX = 6,
+    FIXED_TEXT_MAX = 512
+};
 
 static void flush(struct deadline *deadline) {
     struct access_log *log = CONTAINER_OF(deadline, struct access_log, flush);
@@ -22,7 +28,8 @@ void access_log_use(struct access_log *log, struct writer *writer) {
 /* A client's bytes need not be UTF-8, so those above ASCII are percent-encoded, as they would be in a URL. */
 static void add_text(struct buffer *lines, struct slice label, struct slice text, bool is_utf8) {
     text = slice_first(text, TEXT_MAX);
-    char *out = put_slice(buffer_reserve(lines, label.length + text.length * ESCAPE_MAX + sizeof "null"), label);
+    char *out =
+        put_slice(buffer_reserve(lines, label.length + text.length * ESCAPE_MAX + sizeof "null"), label);
     if (!text.length) {
         buffer_commit(lines, put_slice(out, SLICE("null")));
         return;

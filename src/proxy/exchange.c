@@ -13,9 +13,19 @@
 #include "pool/pick.h"
 #include "proxy/forwarding.h"
 
-enum { REPLAY_BODY_MAX = 64 * KIB, REFUSED_REDIALS_MAX = 3, INTERIM_HEADS_MAX = 100 };
+enum {
+    REPLAY_BODY_MAX = 64 * KIB,
+    REFUSED_REDIALS_MAX = 3,
+    INTERIM_HEADS_MAX = 100
+};
 
-enum phase { PHASE_ARRIVING, PHASE_COLLECTING, PHASE_CONNECTING, PHASE_RELAYING, PHASE_TUNNEL };
+enum phase {
+    PHASE_ARRIVING,
+    PHASE_COLLECTING,
+    PHASE_CONNECTING,
+    PHASE_RELAYING,
+    PHASE_TUNNEL
+};
 
 /* One direction of the exchange. */
 struct flow {
@@ -84,25 +94,27 @@ static struct slice new_request_id(const struct exchange *exchange) {
 
 static void log_access(const struct exchange *exchange) {
     const struct head *request = exchange->request ? exchange->request : &(struct head){0};
-    const struct field *id = exchange->has_new_request_id ? NULL : fields_find(request->fields, FIELD_REQUEST_ID);
-    access_log_add(&exchange->proxy->access_log, &(struct access_entry){
-        .client = &exchange->origin.client,
-        .method = request->method,
-        .host = request->host,
-        .path = exchange->request ? head_path(request) : SLICE_EMPTY,
-        .request_id = id ? id->value : new_request_id(exchange),
-        .status = exchange->status,
-        .request_bytes = exchange->up.bytes,
-        .response_bytes = exchange->down.bytes,
-        .duration_us = clock_now_us() - exchange->started_us,
-        .first_byte_us = exchange->responded_us - exchange->started_us,
-        .has_first_byte = exchange->responded_us,
-        .pool = exchange->config ? exchange->config->name : NULL,
-        .backend = exchange->endpoint ? exchange->endpoint->backend->name : NULL,
-        .spilled = exchange->spilled,
-        .retries = exchange->retries,
-        .failure = exchange->failure,
-    });
+    const struct field *id =
+        exchange->has_new_request_id ? NULL : fields_find(request->fields, FIELD_REQUEST_ID);
+    access_log_add(&exchange->proxy->access_log,
+                   &(struct access_entry){
+                       .client = &exchange->origin.client,
+                       .method = request->method,
+                       .host = request->host,
+                       .path = exchange->request ? head_path(request) : SLICE_EMPTY,
+                       .request_id = id ? id->value : new_request_id(exchange),
+                       .status = exchange->status,
+                       .request_bytes = exchange->up.bytes,
+                       .response_bytes = exchange->down.bytes,
+                       .duration_us = clock_now_us() - exchange->started_us,
+                       .first_byte_us = exchange->responded_us - exchange->started_us,
+                       .has_first_byte = exchange->responded_us,
+                       .pool = exchange->config ? exchange->config->name : NULL,
+                       .backend = exchange->endpoint ? exchange->endpoint->backend->name : NULL,
+                       .spilled = exchange->spilled,
+                       .retries = exchange->retries,
+                       .failure = exchange->failure,
+                   });
 }
 
 static void finish(struct exchange *exchange) {
@@ -136,15 +148,20 @@ static void count_own_response(struct exchange *exchange, unsigned status) {
 }
 
 static const char *phase_name(const struct exchange *exchange) {
-    static const char *const names[] = {"reading the request", "reading the request", "connecting", NULL, "tunnelling"};
+    static const char *const names[] = {"reading the request", "reading the request", "connecting", NULL,
+                                        "tunnelling"};
     if (exchange->phase != PHASE_RELAYING)
-        return exchange->phase == PHASE_ARRIVING && exchange->pool ? "picking a backend" : names[exchange->phase];
-    return exchange->status ? "relaying the response" : exchange->up.ended ? "awaiting the response" : "relaying the request";
+        return exchange->phase == PHASE_ARRIVING && exchange->pool ? "picking a backend"
+                                                                   : names[exchange->phase];
+    return exchange->status     ? "relaying the response"
+           : exchange->up.ended ? "awaiting the response"
+                                : "relaying the request";
 }
 
 static void log_failure(const struct exchange *exchange, const char *side, const char *detail) {
     if (exchange->endpoint)
-        log_warning("pool %s, backend %s, while %s: %s%s", exchange->config->name, exchange->endpoint->backend->name, phase_name(exchange), side, detail);
+        log_warning("pool %s, backend %s, while %s: %s%s", exchange->config->name,
+                    exchange->endpoint->backend->name, phase_name(exchange), side, detail);
     else if (exchange->pool)
         log_warning("pool %s, while %s: %s%s", exchange->config->name, phase_name(exchange), side, detail);
     else
@@ -173,7 +190,8 @@ static uint64_t patience_ms(const struct exchange *exchange) {
     const struct timeouts_config *timeouts = &exchange->config->timeouts;
     if (exchange->phase == PHASE_TUNNEL)
         return timeouts->tunnel_ms;
-    return exchange->down.blocked || waits_for_upload(exchange) ? timeouts->client_idle_ms : timeouts->response_ms;
+    return exchange->down.blocked || waits_for_upload(exchange) ? timeouts->client_idle_ms
+                                                                : timeouts->response_ms;
 }
 
 /* While connecting, the deadline is the connection's. */
@@ -201,16 +219,20 @@ static void on_deadline(struct deadline *deadline) {
     if (quiet_ms < patience_ms(exchange))
         deadline_set(deadline, patience_ms(exchange) - quiet_ms);
     else if (is_tunnel)
-        on_client_failure(exchange, &(struct failure){CAUSE_TIMEOUT, "the tunnel timeout passed", .status = 408});
+        on_client_failure(exchange,
+                          &(struct failure){CAUSE_TIMEOUT, "the tunnel timeout passed", .status = 408});
     else if (is_clients_fault)
-        on_client_failure(exchange, &(struct failure){CAUSE_TIMEOUT, "the client_idle timeout passed", .status = 408});
+        on_client_failure(exchange,
+                          &(struct failure){CAUSE_TIMEOUT, "the client_idle timeout passed", .status = 408});
     else
-        on_backend_failure(exchange, &(struct failure){CAUSE_TIMEOUT, "the response timeout passed", .responded = true});
+        on_backend_failure(
+            exchange, &(struct failure){CAUSE_TIMEOUT, "the response timeout passed", .responded = true});
 }
 
 /* ---- Relaying, the same both ways ---- */
 
-static void relay(struct exchange *exchange, struct flow *flow, struct stream *source, struct stream *sink, struct slice data) {
+static void relay(struct exchange *exchange, struct flow *flow, struct stream *source, struct stream *sink,
+                  struct slice data) {
     if (!stream_send_data(sink, data) && !flow->blocked) {
         flow->blocked = true;
         stream_pause(source, true);
@@ -267,7 +289,9 @@ static void on_response_head(void *owner, const struct head *response) {
     if (head_is_interim(response)) {
         exchange->expects_continue &= response->status != 100;
         if (++exchange->interim_heads > INTERIM_HEADS_MAX)
-            on_backend_failure(exchange, &(struct failure){CAUSE_MALFORMED, "it sent too many interim responses", .responded = true});
+            on_backend_failure(
+                exchange,
+                &(struct failure){CAUSE_MALFORMED, "it sent too many interim responses", .responded = true});
         else
             note_progress(exchange);
         return;
@@ -301,7 +325,8 @@ static void on_backend_drained(void *owner) {
 
 /* Sends all of the request that has come so far. */
 static void send_request(struct exchange *exchange, struct stream *backend) {
-    static const struct stream_events events = {on_response_head, on_response_data, on_response_end, on_backend_drained, on_backend_failure};
+    static const struct stream_events events = {on_response_head, on_response_data, on_response_end,
+                                                on_backend_drained, on_backend_failure};
     struct forwarding how = forwarding_of(exchange);
     exchange->phase = PHASE_RELAYING;
     exchange->backend = backend;
@@ -328,7 +353,8 @@ static void on_dial_failure(struct dial *dial, const struct failure *failure) {
 static void connect_to_backend(struct exchange *exchange, enum dial_mode mode) {
     if (exchange->request->upgrade.length && exchange->endpoint->protocol != PROTOCOL_HTTP1)
         mode = DIAL_UPGRADE;
-    struct stream *backend = dial_start(&exchange->dial, exchange->endpoint, mode, &exchange->config->timeouts);
+    struct stream *backend =
+        dial_start(&exchange->dial, exchange->endpoint, mode, &exchange->config->timeouts);
     if (backend) {
         send_request(exchange, backend);
     } else {
@@ -387,7 +413,9 @@ static void report_backend_failure(struct exchange *exchange, const struct failu
     else if (failure->cause == CAUSE_TIMEOUT)
         give_up(exchange, 504, "the backend did not answer in time");
     else
-        give_up(exchange, 502, exchange->phase == PHASE_CONNECTING ? "the backend cannot be reached" : "the backend gave no valid response");
+        give_up(exchange, 502,
+                exchange->phase == PHASE_CONNECTING ? "the backend cannot be reached"
+                                                    : "the backend gave no valid response");
 }
 
 static void on_backend_failure(void *owner, const struct failure *failure) {
@@ -396,9 +424,11 @@ static void on_backend_failure(void *owner, const struct failure *failure) {
         finish(exchange); /* The backend did not want the rest of the upload, or the tunnel. */
         return;
     }
-    bool repeatable = exchange->replayable && !failure->responded && (failure->unprocessed || method_is_idempotent(exchange->request->method));
+    bool repeatable = exchange->replayable && !failure->responded &&
+                      (failure->unprocessed || method_is_idempotent(exchange->request->method));
     hang_up(exchange);
-    if (repeatable && failure->stale && exchange->redials++ < (failure->unprocessed ? REFUSED_REDIALS_MAX : 1)) {
+    if (repeatable && failure->stale &&
+        exchange->redials++ < (failure->unprocessed ? REFUSED_REDIALS_MAX : 1)) {
         retry(exchange, DIAL_FRESH);
         return;
     }
@@ -432,7 +462,8 @@ static void await_body(struct exchange *exchange) {
 /* `body` is as key_extract() takes it. */
 static void place(struct exchange *exchange, const struct slice *body) {
     struct pool_slot *slot = pool_slot(exchange->pool);
-    if (!key_extract(&exchange->key, exchange->config, &(struct key_input){exchange->request, &exchange->origin.client, body})) {
+    if (!key_extract(&exchange->key, exchange->config,
+                     &(struct key_input){exchange->request, &exchange->origin.client, body})) {
         await_body(exchange);
         return;
     }
@@ -454,10 +485,12 @@ static void place(struct exchange *exchange, const struct slice *body) {
 
 static void read_request_fields(struct exchange *exchange, const struct config *config) {
     const struct head *request = exchange->request;
-    const struct field *expect = request->body == BODY_NONE ? NULL : fields_find(request->fields, FIELD_EXPECT);
+    const struct field *expect =
+        request->body == BODY_NONE ? NULL : fields_find(request->fields, FIELD_EXPECT);
     const struct field *id = fields_find(request->fields, FIELD_REQUEST_ID);
     exchange->origin = origin_of(request, &exchange->origin.peer, exchange->origin.secure, config);
-    exchange->expects_continue = expect && request->version != HTTP_1_0 && list_has_item(expect->value, SLICE("100-continue"));
+    exchange->expects_continue =
+        expect && request->version != HTTP_1_0 && list_has_item(expect->value, SLICE("100-continue"));
     exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
     if (exchange->has_new_request_id)
         put_hex(put_hex(exchange->new_request_id, random_number(), 16), random_number(), 16);
@@ -490,7 +523,8 @@ static void on_request_head(void *owner, const struct head *request) {
     if (request_ends_here(request))
         answer_as_last_hop(exchange);
     else
-        place(exchange, request->body == BODY_NONE || request->body_length > JSON_BODY_MAX ? &SLICE_EMPTY : NULL);
+        place(exchange,
+              request->body == BODY_NONE || request->body_length > JSON_BODY_MAX ? &SLICE_EMPTY : NULL);
 }
 
 static void on_request_data(void *owner, struct slice data) {
@@ -543,7 +577,8 @@ static void on_client_failure(void *owner, const struct failure *failure) {
 }
 
 void exchange_start(struct proxy *proxy, struct stream *stream, const struct client *client) {
-    static const struct stream_events events = {on_request_head, on_request_data, on_request_end, on_client_drained, on_client_failure};
+    static const struct stream_events events = {on_request_head, on_request_data, on_request_end,
+                                                on_client_drained, on_client_failure};
     struct exchange *exchange = block_take(sizeof *exchange);
     *exchange = (struct exchange){
         .proxy = proxy,

@@ -22,7 +22,8 @@ static bool parse_hop(struct ip *ip, struct slice text) {
 }
 
 /* Walks X-Forwarded-For from the right while each hop is trusted to name the one before it. */
-static struct ip client_behind_proxies(const struct head *request, struct ip hop, const struct config *config) {
+static struct ip client_behind_proxies(const struct head *request, struct ip hop,
+                                       const struct config *config) {
     for (size_t i = request->fields.count; i-- > 0;) {
         const struct field *field = &request->fields.items[i];
         for (struct slice rest = field->value; field->kind == FIELD_FORWARDED_FOR && rest.length;) {
@@ -42,14 +43,18 @@ static struct ip client_behind_proxies(const struct head *request, struct ip hop
     return hop;
 }
 
-struct origin origin_of(const struct head *request, const struct ip *peer, bool secure, const struct config *config) {
+struct origin origin_of(const struct head *request, const struct ip *peer, bool secure,
+                        const struct config *config) {
     bool trusted = is_trusted(config, peer);
-    return (struct origin){*peer, trusted ? client_behind_proxies(request, *peer, config) : *peer, trusted, secure};
+    return (struct origin){*peer, trusted ? client_behind_proxies(request, *peer, config) : *peer, trusted,
+                           secure};
 }
 
 /* ---- A head that is being edited ---- */
 
-enum { ADDED_FIELDS_MAX = 8 };
+enum {
+    ADDED_FIELDS_MAX = 8
+};
 
 struct draft {
     struct head head;
@@ -57,7 +62,8 @@ struct draft {
 };
 
 static struct draft start_draft(const struct head *original, const struct edits_config *edits) {
-    struct draft draft = {*original, (original->fields.count + ADDED_FIELDS_MAX + edits->set.count) * sizeof(struct field)};
+    struct draft draft = {*original, (original->fields.count + ADDED_FIELDS_MAX + edits->set.count) *
+                                         sizeof(struct field)};
     draft.head.fields = (struct fields){block_take(draft.size), 0};
     return draft;
 }
@@ -115,7 +121,8 @@ struct request_edits {
 };
 
 /* Returns whether the field is passed on. */
-static bool edit_request_field(struct field *field, const struct head *request, const struct forwarding *how, struct request_edits *edits) {
+static bool edit_request_field(struct field *field, const struct head *request, const struct forwarding *how,
+                               struct request_edits *edits) {
     bool trusted = how->origin->trusted;
     uint64_t hops;
     switch (field->kind) {
@@ -161,10 +168,12 @@ void forward_request(struct stream *backend, const struct head *request, const s
 
     if (!edits.has_host)
         set_field(&draft.head, SLICE("Host"), slice_of(how->backend_authority));
-    buffer_commit(&edits.earlier_hops, put_ip(buffer_reserve(&edits.earlier_hops, IP_TEXT_SIZE), &how->origin->peer));
+    buffer_commit(&edits.earlier_hops,
+                  put_ip(buffer_reserve(&edits.earlier_hops, IP_TEXT_SIZE), &how->origin->peer));
     fields_add(fields, SLICE("X-Forwarded-For"), buffer_bytes(&edits.earlier_hops), FIELD_FORWARDED_FOR);
     if (!edits.has_proto)
-        fields_add(fields, SLICE("X-Forwarded-Proto"), how->origin->secure ? SLICE("https") : SLICE("http"), FIELD_FORWARDED_PROTO);
+        fields_add(fields, SLICE("X-Forwarded-Proto"), how->origin->secure ? SLICE("https") : SLICE("http"),
+                   FIELD_FORWARDED_PROTO);
     if (!edits.has_forwarded_host && edits.has_host)
         fields_add(fields, SLICE("X-Forwarded-Host"), request->host, FIELD_FORWARDED_HOST);
     if (how->new_request_id.length)
@@ -185,15 +194,19 @@ static void issue_cookie(struct head *head, const struct forwarding *how, struct
     size_t cookie_length = buffer_length(text);
 
     buffer_append(text, SLICE("private"));
-    for (const struct field *field = head->fields.items; field < head->fields.items + head->fields.count; field++) {
-        struct slice directives = slice_equals_nocase(field->name, SLICE("cache-control")) ? field->value : SLICE_EMPTY;
+    for (const struct field *field = head->fields.items; field < head->fields.items + head->fields.count;
+         field++) {
+        struct slice directives =
+            slice_equals_nocase(field->name, SLICE("cache-control")) ? field->value : SLICE_EMPTY;
         for (struct slice directive; list_next_item(&directives, &directive);) {
-            bool allows_sharing = slice_equals_nocase(directive, SLICE("public")) || slice_equals_nocase(slice_first(directive, 8), SLICE("s-maxage"));
+            bool allows_sharing = slice_equals_nocase(directive, SLICE("public")) ||
+                                  slice_equals_nocase(slice_first(directive, 8), SLICE("s-maxage"));
             if (!allows_sharing && !slice_equals_nocase(directive, SLICE("private")))
                 buffer_format(text, ", %.*s", SLICE_FORMAT(directive));
         }
     }
-    fields_add(&head->fields, SLICE("Set-Cookie"), slice_first(buffer_bytes(text), cookie_length), FIELD_OTHER);
+    fields_add(&head->fields, SLICE("Set-Cookie"), slice_first(buffer_bytes(text), cookie_length),
+               FIELD_OTHER);
     set_field(head, SLICE("Cache-Control"), slice_after(buffer_bytes(text), cookie_length));
 }
 

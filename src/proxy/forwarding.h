@@ -4,7 +4,9 @@
 #include "http/stream.h"
 #include "proxy/key.h"
 
-enum { REQUEST_ID_LENGTH = 32 };
+enum {
+    REQUEST_ID_LENGTH = 32
+};
 
 /* Where a request came from. */
 struct origin {
@@ -14,7 +16,8 @@ struct origin {
     bool secure;
 };
 
-struct origin origin_of(const struct head *request, const struct ip *peer, bool secure, const struct config *config);
+struct origin origin_of(const struct head *request, const struct ip *peer, bool secure,
+                        const struct config *config);
 
 struct forwarding {
     const struct pool_config *pool;

@@ -10,7 +10,7 @@ struct json_body {
     bool parsed;
 };
 
-/* Appends the value at an RFC 6901 pointer: a string's text, or compact JSON; with a `limit`, at most that many
- * bytes. It appends nothing for null, a missing value, or a body that is not JSON. */
+/* Appends the value at an RFC 6901 pointer: a string's text, or compact JSON; with a `limit`, at most that
+ * many bytes. It appends nothing for null, a missing value, or a body that is not JSON. */
 void json_key_add(struct buffer *key, struct json_body *body, struct slice pointer, size_t limit);
 void json_body_clear(struct json_body *body);

@@ -57,10 +57,12 @@ static struct slice sticky_cookie(struct key *key, const struct key_part *part, 
     uint64_t secret[2];
     random_secret(secret, sizeof secret);
     key->issued = part;
-    return slice_between(key->issued_value, put_hex(put_hex(key->issued_value, secret[0], 16), secret[1], 16));
+    return slice_between(key->issued_value,
+                         put_hex(put_hex(key->issued_value, secret[0], 16), secret[1], 16));
 }
 
-static void add_part(struct key *key, const struct key_part *part, const struct key_input *input, struct json_body *json) {
+static void add_part(struct key *key, const struct key_part *part, const struct key_input *input,
+                     struct json_body *json) {
     const struct head *head = input->head;
     struct buffer *bytes = &key->bytes;
     switch (part->kind) {
@@ -79,7 +81,8 @@ static void add_part(struct key *key, const struct key_part *part, const struct 
         add_parameter(bytes, head, part->name);
         break;
     case KEY_PATH:
-        buffer_append(bytes, part->number ? leading_segments(head_path(head), part->number) : head_path(head));
+        buffer_append(bytes,
+                      part->number ? leading_segments(head_path(head), part->number) : head_path(head));
         break;
     case KEY_SEGMENT:
         buffer_append(bytes, nth_segment(head_path(head), part->number));
@@ -102,10 +105,16 @@ static void add_part(struct key *key, const struct key_part *part, const struct 
     }
 }
 
-enum presence { PRESENT, ABSENT, NEEDS_BODY };
+enum presence {
+    PRESENT,
+    ABSENT,
+    NEEDS_BODY
+};
 
-static enum presence add_source(struct key *key, const struct key_source *source, const struct key_input *input, struct json_body *json) {
-    for (const struct key_part *part = source->parts.items; part < source->parts.items + source->parts.count; part++) {
+static enum presence add_source(struct key *key, const struct key_source *source,
+                                const struct key_input *input, struct json_body *json) {
+    for (const struct key_part *part = source->parts.items; part < source->parts.items + source->parts.count;
+         part++) {
         size_t before = buffer_length(&key->bytes);
         if (part->kind == KEY_JSON && !input->body)
             return NEEDS_BODY;

@@ -42,7 +42,8 @@ void proxy_init(struct proxy *proxy) {
     service_init(&proxy->service);
 }
 
-void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters, struct writer *access_log) {
+void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters,
+                     struct writer *access_log) {
     const struct config *config = routing->config;
     for (size_t i = 0; i < config->pools.count; i++) {
         struct pool_slot *slot = pool_slot(routing->pools[i]);

@@ -37,6 +37,7 @@ struct proxy {
 /* The caller sets the service's `on_client_closed`. */
 void proxy_init(struct proxy *proxy);
 /* New requests follow `routing`, and every pick from now on uses `rosters`, one for each pool. */
-void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters, struct writer *access_log);
+void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters,
+                     struct writer *access_log);
 /* Once no client is left. */
 void proxy_close(struct proxy *proxy);

@@ -9,7 +9,9 @@
 #include "config/path.h"
 #include "http/message.h"
 
-enum { HOST_MAX = 255 };
+enum {
+    HOST_MAX = 255
+};
 
 struct rule {
     struct slice host; /* "example.com", ".example.com" for its subdomains, or empty. */
@@ -61,8 +63,8 @@ void router_free(struct router *router) {
     free(router);
 }
 
-static const struct route_config *match_path(const struct router *router, struct slice host, struct slice path,
-                                             const struct route_config *best) {
+static const struct route_config *match_path(const struct router *router, struct slice host,
+                                             struct slice path, const struct route_config *best) {
     for (size_t length = 0; length <= SMALLER(path.length, router->longest_path); length++) {
         if (length && length < path.length && path.data[length] != '/')
             continue;
@@ -73,7 +75,8 @@ static const struct route_config *match_path(const struct router *router, struct
     return best;
 }
 
-static const struct route_config *match_host(const struct router *router, struct slice host, struct slice path) {
+static const struct route_config *match_host(const struct router *router, struct slice host,
+                                             struct slice path) {
     const struct route_config *best = match_path(router, SLICE_EMPTY, path, NULL);
     if (!router->has_hosts)
         return best;
@@ -81,8 +84,7 @@ static const struct route_config *match_host(const struct router *router, struct
     host = without_final(host_name(host), '.');
     host = slice_after(host, host.length - SMALLER(host.length, HOST_MAX));
     char lower[HOST_MAX];
-    for (size_t i = 0; i < host.length; i++)
-        lower[i] = ascii_lower(host.data[i]);
+    put_lower(lower, host);
 
     for (size_t start = 0; start < host.length && (start == 0 || router->has_wildcards); start++)
         if ((lower[start] == '.') == (start > 0))
@@ -94,7 +96,8 @@ const struct route_config *router_match(const struct router *router, struct slic
     if (!router->longest_path)
         return match_host(router, host, SLICE_EMPTY);
     char *normal = block_take(path.length);
-    const struct route_config *route = match_host(router, host, slice_between(normal, put_normal_path(normal, path)));
+    const struct route_config *route =
+        match_host(router, host, slice_between(normal, put_normal_path(normal, path)));
     block_give(normal, path.length);
     return route;
 }

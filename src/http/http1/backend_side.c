@@ -1,5 +1,5 @@
-/* HTTP/1 toward a backend: one stream at a time. A connection serves again only after a request and a response
- * that were both whole, with not one byte behind the response. */
+/* HTTP/1 toward a backend: one stream at a time. A connection serves again only after a request and a
+ * response that were both whole, with not one byte behind the response. */
 #include "base/deadline.h"
 #include "base/memory.h"
 #include "http/http1/wire.h"
@@ -10,11 +10,13 @@ struct http1_session {
     struct wire wire;
     bool reporting; /* The stream is open, and has not failed. */
     bool has_served, asked_head, offered_upgrade, responded, reusable;
-    bool closing;   /* It has the last bytes of a tunnel or an upload to deliver first. */
+    bool closing; /* It has the last bytes of a tunnel or an upload to deliver first. */
     struct deadline patience;
 };
 
-enum { FLUSH_PATIENCE_MS = 30000 };
+enum {
+    FLUSH_PATIENCE_MS = 30000
+};
 
 static struct http1_session *session_of(struct stream *stream) {
     return CONTAINER_OF(stream, struct http1_session, wire.stream);
@@ -32,7 +34,8 @@ static void send_head(struct stream *stream, const struct head *head) {
 static void close_stream(struct stream *stream) {
     struct http1_session *self = session_of(stream);
     struct sock *sock = self->session.sock;
-    if (self->reusable && self->wire.sent_all && !sock_unsent(sock) && !sock->send_error && !sock->input_ended)
+    if (self->reusable && self->wire.sent_all && !sock_unsent(sock) && !sock->send_error &&
+        !sock->input_ended)
         sock_pause(sock, false);
     else if (!self->session.retired)
         self->session.retired = "the exchange left it unfit for another";
@@ -68,12 +71,12 @@ static void fail(struct http1_session *self, enum cause cause, const char *detai
     if (self->reporting) {
         self->reporting = false;
         stream->events->on_failure(stream->owner, &(struct failure){
-            .cause = cause,
-            .detail = detail,
-            .unprocessed = !sock_may_have_sent(self->session.sock),
-            .stale = self->has_served,
-            .responded = self->responded,
-        });
+                                                      .cause = cause,
+                                                      .detail = detail,
+                                                      .unprocessed = !sock_may_have_sent(self->session.sock),
+                                                      .stale = self->has_served,
+                                                      .responded = self->responded,
+                                                  });
     } else if (!self->session.streams && !self->closing) {
         self->session.events->on_change(self->session.owner);
     }
@@ -124,7 +127,8 @@ static void on_end(void *owner, int error) {
         if (self->wire.tunnel)
             return;
     }
-    fail(self, CAUSE_CLOSED, error ? sock_error_text(self->session.sock, error) : "the connection was closed");
+    fail(self, CAUSE_CLOSED,
+         error ? sock_error_text(self->session.sock, error) : "the connection was closed");
 }
 
 /* After a send error, a response may still be there to read, so the failure is left to on_end(). */
@@ -170,9 +174,11 @@ static void close_session(struct session *session) {
 
 struct session *http1_session_new(struct sock *sock, const struct session_events *events, void *owner) {
     static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
-    static const struct sock_events sock_events = {.on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
+    static const struct sock_events sock_events = {
+        .on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
     struct http1_session *self = memory_new(1, sizeof *self);
-    self->session = (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock, .stream_limit = 1};
+    self->session =
+        (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock, .stream_limit = 1};
     self->patience.on_expiry = lose_patience;
     sock_hand_over(sock, &sock_events, self);
     return &self->session;

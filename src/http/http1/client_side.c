@@ -175,7 +175,8 @@ static void on_sent(void *owner) {
 static void on_deadline(struct client *client) {
     struct request *request = client->state;
     if (request && !request->owned)
-        fail(client, &(struct failure){CAUSE_TIMEOUT, "the head did not come within the request_head timeout", .status = 408});
+        fail(client, &(struct failure){CAUSE_TIMEOUT, "the head did not come within the request_head timeout",
+                                       .status = 408});
     else if (!request && !client_is_still_reading(client))
         client_dismiss(client, false);
 }

@@ -1,5 +1,5 @@
-/* llhttp reads fields and chunks. The first line is read here, because llhttp refuses methods that it does not
- * know and targets that are not ASCII, and accepts protocols that are not HTTP/1: it starts every message
+/* llhttp reads fields and chunks. The first line is read here, because llhttp refuses methods that it does
+ * not know and targets that are not ASCII, and accepts protocols that are not HTTP/1: it starts every message
  * from the state that a stand-in line left it in. Then the head is checked for what llhttp lets through. */
 #include "http/http1/parser.h"
 
@@ -7,7 +7,9 @@
 
 #include "http/reply.h"
 
-enum { CONNECTION_OPTIONS_MAX = 64 };
+enum {
+    CONNECTION_OPTIONS_MAX = 64
+};
 
 static bool refuse(struct http1_piece *piece, unsigned status, const char *detail) {
     piece->kind = HTTP1_FAULT;
@@ -111,7 +113,8 @@ static bool read_first_line(struct slice input, line_reader *read_line, struct h
 }
 
 /* Each byte of a head that comes in many reads is searched once, and parsed at most twice. */
-static bool read_head(struct http1_parser *parser, struct slice input, line_reader *read_line, struct http1_piece *piece) {
+static bool read_head(struct http1_parser *parser, struct slice input, line_reader *read_line,
+                      struct http1_piece *piece) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, read_stand_in_line);
     input = slice_first(input, HEAD_MAX_BYTES);
@@ -130,7 +133,8 @@ static bool read_head(struct http1_parser *parser, struct slice input, line_read
 }
 
 static bool read_version(struct slice text, struct head *head) {
-    if (text.length != 8 || !slice_starts_with(text, SLICE("HTTP/1.")) || text.data[7] < '0' || text.data[7] > '9')
+    if (text.length != 8 || !slice_starts_with(text, SLICE("HTTP/1.")) || text.data[7] < '0' ||
+        text.data[7] > '9')
         return false;
     head->version = text.data[7] == '0' ? HTTP_1_0 : HTTP_1_1;
     return true;
@@ -149,7 +153,8 @@ static bool read_status_line(struct slice line, struct http1_piece *piece) {
     struct head *head = &piece->head;
     struct slice version = slice_split(&line, ' '), code = slice_split(&line, ' ');
     uint64_t status;
-    bool valid = read_version(version, head) && code.length == 3 && slice_to_number(code, &status) && status >= 100;
+    bool valid =
+        read_version(version, head) && code.length == 3 && slice_to_number(code, &status) && status >= 100;
     for (size_t i = 0; i < line.length; i++)
         valid &= ((uint8_t)line.data[i] >= ' ' && line.data[i] != 0x7f) || line.data[i] == '\t';
     if (!valid)
@@ -169,7 +174,8 @@ struct survey {
 };
 
 static void survey_connection(struct survey *survey, struct slice options, struct fields fields) {
-    for (struct slice option; list_next_item(&options, &option) && ++survey->connection_options <= CONNECTION_OPTIONS_MAX;) {
+    for (struct slice option;
+         list_next_item(&options, &option) && ++survey->connection_options <= CONNECTION_OPTIONS_MAX;) {
         if (slice_equals_nocase(option, SLICE("keep-alive")))
             survey->says_keep_alive = true;
         else if (slice_equals_nocase(option, SLICE("close")))
@@ -222,7 +228,8 @@ static struct survey survey_fields(struct head *head) {
     return survey;
 }
 
-static bool read_framing(struct http1_parser *parser, const struct survey *survey, struct http1_piece *piece) {
+static bool read_framing(struct http1_parser *parser, const struct survey *survey,
+                         struct http1_piece *piece) {
     struct head *head = &piece->head;
     parser->keep_alive = !survey->says_close && (head->version == HTTP_1_1 || survey->says_keep_alive);
     if (survey->connection_options > CONNECTION_OPTIONS_MAX)
@@ -309,7 +316,8 @@ static void read_request_head(struct http1_parser *parser, struct slice input, s
         refuse(piece, 400, "the request needs exactly one Host");
         return;
     }
-    bool is_url = head->target.data[0] != '/' && head->target.length > 1 && !slice_equals(head->method, SLICE("CONNECT"));
+    bool is_url = head->target.data[0] != '/' && head->target.length > 1 &&
+                  !slice_equals(head->method, SLICE("CONNECT"));
     if (is_url && !read_absolute_target(piece))
         return;
     if (request_is_refused(head, &piece->fault)) {
@@ -321,7 +329,8 @@ static void read_request_head(struct http1_parser *parser, struct slice input, s
     start_body(parser, true, piece);
 }
 
-static void read_response_head(struct http1_parser *parser, struct slice input, bool answers_head, struct http1_piece *piece) {
+static void read_response_head(struct http1_parser *parser, struct slice input, bool answers_head,
+                               struct http1_piece *piece) {
     struct head *head = &piece->head;
     if (!read_head(parser, input, read_status_line, piece))
         return;
@@ -385,7 +394,8 @@ void http1_parse_request(struct http1_parser *parser, struct slice input, struct
         read_body(parser, input, piece);
 }
 
-void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head, struct http1_piece *piece) {
+void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head,
+                          struct http1_piece *piece) {
     piece->kind = HTTP1_NOTHING;
     piece->used = 0;
     if (parser->state == HTTP1_IN_HEAD)

@@ -28,7 +28,13 @@ struct http1_parser {
 
 /* What one call found. Its slices point into the input. */
 struct http1_piece {
-    enum { HTTP1_NOTHING, HTTP1_HEAD, HTTP1_DATA, HTTP1_TRAILERS, HTTP1_FAULT } kind;
+    enum {
+        HTTP1_NOTHING,
+        HTTP1_HEAD,
+        HTTP1_DATA,
+        HTTP1_TRAILERS,
+        HTTP1_FAULT
+    } kind;
     size_t used;
     struct head head; /* Trailers are its fields. */
     struct slice data;
@@ -45,4 +51,5 @@ static inline void http1_parser_reset(struct http1_parser *parser) {
 
 /* The message is whole once the state is HTTP1_DONE. After an interim response it is HTTP1_IN_HEAD again. */
 void http1_parse_request(struct http1_parser *parser, struct slice input, struct http1_piece *piece);
-void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head, struct http1_piece *piece);
+void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head,
+                          struct http1_piece *piece);

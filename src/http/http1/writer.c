@@ -3,7 +3,9 @@
 #include "http/reply.h"
 
 /* Covers the fixed text of a first line and of the fields that are added here. */
-enum { FIXED_TEXT_MAX = 192 };
+enum {
+    FIXED_TEXT_MAX = 192
+};
 
 static size_t fields_size(struct fields fields) {
     size_t size = FIXED_TEXT_MAX;
@@ -39,7 +41,8 @@ static void end_head(struct buffer *buffer, char *out, enum http1_framing framin
 }
 
 enum http1_framing http1_write_request(struct buffer *buffer, const struct head *head) {
-    char *out = buffer_reserve(buffer, head->method.length + head->target.length + head->upgrade.length + fields_size(head->fields));
+    char *out = buffer_reserve(buffer, head->method.length + head->target.length + head->upgrade.length +
+                                           fields_size(head->fields));
     out = put_slice(put_slice(put_slice(out, head->method), SLICE(" ")), head->target);
     out = put_fields(put_slice(out, SLICE(" HTTP/1.1\r\n")), head->fields);
     out = put_upgrade(out, head);
@@ -49,7 +52,8 @@ enum http1_framing http1_write_request(struct buffer *buffer, const struct head 
     return framing_of(head);
 }
 
-enum http1_framing http1_write_response(struct buffer *buffer, const struct head *head, struct http1_recipient *recipient) {
+enum http1_framing http1_write_response(struct buffer *buffer, const struct head *head,
+                                        struct http1_recipient *recipient) {
     struct slice reason = head->reason.length ? head->reason : status_phrase(head->status);
     char *out = buffer_reserve(buffer, reason.length + head->upgrade.length + fields_size(head->fields));
     out = put_slice(put_decimal(put_slice(out, SLICE("HTTP/1.1 ")), head->status), SLICE(" "));
@@ -74,7 +78,8 @@ enum http1_framing http1_write_response(struct buffer *buffer, const struct head
 
 void http1_write_chunk_size(struct buffer *buffer, size_t length) {
     unsigned digits = (unsigned)(64 - __builtin_clzll(length | 1) + 3) / 4;
-    buffer_commit(buffer, put_slice(put_hex(buffer_reserve(buffer, digits + 2), length, digits), SLICE("\r\n")));
+    buffer_commit(buffer,
+                  put_slice(put_hex(buffer_reserve(buffer, digits + 2), length, digits), SLICE("\r\n")));
 }
 
 void http1_write_last_chunk(struct buffer *buffer, struct fields trailers) {

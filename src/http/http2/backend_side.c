@@ -10,7 +10,9 @@ struct http2_session {
     struct deadline goodbye; /* Set once the owner has closed the session. */
 };
 
-enum { GOODBYE_MS = 1000 };
+enum {
+    GOODBYE_MS = 1000
+};
 
 static void send_head(struct stream *base, const struct head *head) {
     struct http2_stream *stream = (struct http2_stream *)base;
@@ -20,7 +22,8 @@ static void send_head(struct stream *base, const struct head *head) {
     field_list_for_request(&list, head, connection->sock->tls);
     stream->asked_head = slice_equals(head->method, SLICE("HEAD"));
     stream->has_body = head->body != BODY_NONE;
-    stream->id = nghttp2_submit_request(connection->nghttp2, NULL, list.items, list.count, stream->has_body ? &body : NULL, stream);
+    stream->id = nghttp2_submit_request(connection->nghttp2, NULL, list.items, list.count,
+                                        stream->has_body ? &body : NULL, stream);
     if (stream->id < 0)
         memory_check(NULL); /* on_change() retires a session before its ids run out. */
     field_list_free(&list);
@@ -33,9 +36,12 @@ static void on_head(struct http2_stream *stream, bool ended) {
     field_block_read_response(&stream->connection->block, ended, stream->asked_head, &head);
     stream->received_head = !head_is_interim(&head);
     if (field_block_is_too_large(&stream->connection->block))
-        http2_stream_fail(stream, (struct failure){.cause = CAUSE_MALFORMED, .detail = "the head is larger than 64 KiB or has more than 256 fields"});
+        http2_stream_fail(
+            stream, (struct failure){.cause = CAUSE_MALFORMED,
+                                     .detail = "the head is larger than 64 KiB or has more than 256 fields"});
     else if (head.status < 100 || head.status == 101)
-        http2_stream_fail(stream, (struct failure){.cause = CAUSE_MALFORMED, .detail = "the status is not valid"});
+        http2_stream_fail(stream,
+                          (struct failure){.cause = CAUSE_MALFORMED, .detail = "the status is not valid"});
     else if (stream->owned && !stream->failed)
         stream->stream.events->on_head(stream->stream.owner, &head);
 }
@@ -50,10 +56,12 @@ static void on_change(struct http2_connection *connection) {
     nghttp2_session *nghttp2 = connection->nghttp2;
     self->session.streams = connection->stream_count;
     if (connection->has_settings) {
-        uint32_t limit = nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+        uint32_t limit =
+            nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
         self->session.stream_limit = SMALLER(limit, HTTP2_STREAMS_MAX);
     }
-    if (!nghttp2_session_check_request_allowed(nghttp2) || nghttp2_session_get_next_stream_id(nghttp2) > INT32_MAX / 2)
+    if (!nghttp2_session_check_request_allowed(nghttp2) ||
+        nghttp2_session_get_next_stream_id(nghttp2) > INT32_MAX / 2)
         self->session.retired = "the backend sent GOAWAY";
     report_change(self);
 }
@@ -98,7 +106,8 @@ static void on_closed(void *owner) {
 }
 
 static struct stream *open_stream(struct session *session) {
-    struct http2_stream *stream = http2_stream_new(&CONTAINER_OF(session, struct http2_session, session)->connection);
+    struct http2_stream *stream =
+        http2_stream_new(&CONTAINER_OF(session, struct http2_session, session)->connection);
     http2_stream_lend(stream);
     session->streams++;
     return &stream->stream;
@@ -119,7 +128,8 @@ static void close_session(struct session *session) {
 
 struct session *http2_session_new(struct sock *sock, const struct session_events *events, void *owner) {
     static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
-    static const struct sock_events sock_events = {.on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
+    static const struct sock_events sock_events = {
+        .on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
     static const struct http2_side side = {on_head, on_change, on_finished, send_head, .faces_client = false};
 
     struct http2_session *self = memory_new(1, sizeof *self);

@@ -86,7 +86,8 @@ static void on_end(void *owner, int error) {
     if (error)
         client_drop(client, sock_error_text(client->sock, error));
     else
-        on_finished(client->state, &(struct failure){.cause = CAUSE_CLOSED, .detail = "the connection was closed"});
+        on_finished(client->state,
+                    &(struct failure){.cause = CAUSE_CLOSED, .detail = "the connection was closed"});
 }
 
 static void on_sent(void *owner) {
@@ -125,8 +126,9 @@ static void on_head_too_slow(struct deadline *deadline) {
 /* The first GOAWAY only warns. This one names the last stream, once those already on their way are in. */
 static void on_last_call(struct deadline *deadline) {
     struct http2_connection *connection = &CONTAINER_OF(deadline, struct http2_client, last_call)->connection;
-    nghttp2_submit_goaway(connection->nghttp2, NGHTTP2_FLAG_NONE, nghttp2_session_get_last_proc_stream_id(connection->nghttp2),
-                          NGHTTP2_NO_ERROR, NULL, 0);
+    nghttp2_submit_goaway(connection->nghttp2, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(connection->nghttp2), NGHTTP2_NO_ERROR,
+                          NULL, 0);
     http2_flush_soon(connection);
 }
 

@@ -156,8 +156,8 @@ static void close_stream(struct stream *base) {
 
 /* ---- Sending ---- */
 
-static ssize_t measure_data(nghttp2_session *nghttp2, int32_t id, uint8_t *unused, size_t room, uint32_t *flags,
-                            nghttp2_data_source *source, void *context) {
+static ssize_t measure_data(nghttp2_session *nghttp2, int32_t id, uint8_t *unused, size_t room,
+                            uint32_t *flags, nghttp2_data_source *source, void *context) {
     struct http2_stream *stream = source->ptr;
     size_t length = SMALLER(room, buffer_length(&stream->output));
     bool is_last = stream->sent_all && length == buffer_length(&stream->output);
@@ -198,7 +198,8 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     stream->sent_head = true;
     if ((frame->hd.flags & NGHTTP2_FLAG_END_STREAM) && !stream->owned && !stream->received_all)
         reset(stream, NGHTTP2_NO_ERROR);
-    else if (frame->hd.type == NGHTTP2_DATA && is_reporting(stream) && buffer_length(&stream->output) < OUTPUT_HIGH_WATER)
+    else if (frame->hd.type == NGHTTP2_DATA && is_reporting(stream) &&
+             buffer_length(&stream->output) < OUTPUT_HIGH_WATER)
         stream->stream.events->on_drained(stream->stream.owner);
     return 0;
 }
@@ -227,8 +228,10 @@ static void flush(struct task *task) {
     }
     if (length < 0)
         finish(connection, CAUSE_MALFORMED, nghttp2_strerror((int)length));
-    else if (!nghttp2_session_want_read(connection->nghttp2) && !nghttp2_session_want_write(connection->nghttp2))
-        finish(connection, CAUSE_CLOSED, connection->fault ? connection->fault : "the HTTP/2 connection was ended");
+    else if (!nghttp2_session_want_read(connection->nghttp2) &&
+             !nghttp2_session_want_write(connection->nghttp2))
+        finish(connection, CAUSE_CLOSED,
+               connection->fault ? connection->fault : "the HTTP/2 connection was ended");
 }
 
 /* ---- Receiving ---- */
@@ -248,14 +251,17 @@ static int on_head_begun(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     return 0;
 }
 
-static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name, size_t name_length,
-                    const uint8_t *value, size_t value_length, uint8_t flags, void *context) {
+static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const uint8_t *name,
+                    size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
+                    void *context) {
     struct http2_connection *connection = context;
-    field_block_add(&connection->block, (struct slice){(const char *)name, name_length}, (struct slice){(const char *)value, value_length});
+    field_block_add(&connection->block, (struct slice){(const char *)name, name_length},
+                    (struct slice){(const char *)value, value_length});
     return 0;
 }
 
-static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *data, size_t length, void *context) {
+static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const uint8_t *data, size_t length,
+                   void *context) {
     struct http2_stream *stream = find_stream(context, id);
     nghttp2_session_consume_connection(nghttp2, length);
     if (is_reporting(stream))
@@ -276,7 +282,8 @@ static void on_message_frame(struct http2_stream *stream, const nghttp2_frame *f
     if (frame->hd.type == NGHTTP2_HEADERS && !stream->received_head)
         connection->side->on_head(stream, stream->received_all);
     else if (frame->hd.type == NGHTTP2_HEADERS && field_block_is_too_large(&connection->block))
-        http2_stream_fail(stream, (struct failure){CAUSE_MALFORMED, "the trailers are too large", .status = 431});
+        http2_stream_fail(stream,
+                          (struct failure){CAUSE_MALFORMED, "the trailers are too large", .status = 431});
     else if (frame->hd.type == NGHTTP2_HEADERS)
         field_block_read_trailers(&connection->block, &trailers);
 
@@ -319,10 +326,12 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t code,
         return 0;
     bool refused = code == NGHTTP2_REFUSED_STREAM && !stream->received_any;
     lose_stream(stream, &(struct failure){
-        .cause = stream->fault ? CAUSE_MALFORMED : CAUSE_CLOSED,
-        .detail = stream->fault ? stream->fault : refused ? "the stream was refused" : "the stream was reset",
-        .unprocessed = refused,
-    });
+                            .cause = stream->fault ? CAUSE_MALFORMED : CAUSE_CLOSED,
+                            .detail = stream->fault ? stream->fault
+                                      : refused     ? "the stream was refused"
+                                                    : "the stream was reset",
+                            .unprocessed = refused,
+                        });
     return 0;
 }
 
@@ -361,7 +370,8 @@ static void configure_nghttp2(void) {
     nghttp2_option_set_max_send_header_block_length(options, (size_t)4 * HEAD_MAX_BYTES);
 }
 
-void http2_connection_open(struct http2_connection *connection, const struct http2_side *side, struct sock *sock) {
+void http2_connection_open(struct http2_connection *connection, const struct http2_side *side,
+                           struct sock *sock) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, configure_nghttp2);
 
@@ -372,15 +382,18 @@ void http2_connection_open(struct http2_connection *connection, const struct htt
         .flush.run = flush,
     };
     list_init(&connection->streams);
-    (side->faces_client ? nghttp2_session_server_new2 : nghttp2_session_client_new2)(&connection->nghttp2, callbacks, connection, options);
+    (side->faces_client ? nghttp2_session_server_new2
+                        : nghttp2_session_client_new2)(&connection->nghttp2, callbacks, connection, options);
 
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},
         {NGHTTP2_SETTINGS_MAX_HEADER_LIST_SIZE, HEAD_MAX_BYTES},
-        side->faces_client ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, HTTP2_STREAMS_MAX}
-                           : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
+        side->faces_client
+            ? (nghttp2_settings_entry){NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS, HTTP2_STREAMS_MAX}
+            : (nghttp2_settings_entry){NGHTTP2_SETTINGS_ENABLE_PUSH, 0},
     };
-    nghttp2_submit_settings(memory_check(connection->nghttp2), NGHTTP2_FLAG_NONE, settings, COUNT_OF(settings));
+    nghttp2_submit_settings(memory_check(connection->nghttp2), NGHTTP2_FLAG_NONE, settings,
+                            COUNT_OF(settings));
     nghttp2_session_set_local_window_size(connection->nghttp2, NGHTTP2_FLAG_NONE, 0, CONNECTION_WINDOW);
     http2_flush_soon(connection);
 }

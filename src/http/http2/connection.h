@@ -9,7 +9,9 @@
 #include "io/loop.h"
 #include "io/sock.h"
 
-enum { HTTP2_STREAMS_MAX = 128 };
+enum {
+    HTTP2_STREAMS_MAX = 128
+};
 
 struct http2_connection;
 
@@ -36,7 +38,8 @@ struct http2_side {
     void (*on_head)(struct http2_stream *stream, bool ended);
     /* Settings, a GOAWAY, or the end of a stream has changed what the connection can do. */
     void (*on_change)(struct http2_connection *connection);
-    /* Nothing more can be sent or received. It is to call http2_fail_streams(), and may free the connection. */
+    /* Nothing more can be sent or received. It is to call http2_fail_streams(), and may free the connection.
+     */
     void (*on_finished)(struct http2_connection *connection, const struct failure *failure);
     void (*send_head)(struct stream *stream, const struct head *head);
     bool faces_client;
@@ -57,7 +60,8 @@ struct http2_connection {
     bool has_settings, has_served, finished;
 };
 
-void http2_connection_open(struct http2_connection *connection, const struct http2_side *side, struct sock *sock);
+void http2_connection_open(struct http2_connection *connection, const struct http2_side *side,
+                           struct sock *sock);
 /* Not from inside an event. */
 void http2_connection_free(struct http2_connection *connection);
 void http2_receive(struct http2_connection *connection, struct slice input);

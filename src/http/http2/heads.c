@@ -56,7 +56,8 @@ static bool read_fields(const struct field_block *block, struct head *head) {
     for (struct slice rest = buffer_bytes(&block->text); rest.length;) {
         struct lengths lengths;
         memcpy(&lengths, rest.data, sizeof lengths);
-        struct slice name = {rest.data + sizeof lengths, lengths.name}, value = {slice_end(name), lengths.value};
+        struct slice name = {rest.data + sizeof lengths, lengths.name},
+                     value = {slice_end(name), lengths.value};
         rest = slice_between(slice_end(value), slice_end(rest));
 
         enum field_kind kind = field_kind_of(name);
@@ -88,10 +89,12 @@ static void read_framing(struct head *head, bool has_body) {
     head_drop_hop_by_hop(head);
 }
 
-bool field_block_read_request(const struct field_block *block, bool ended, struct head *head, struct failure *failure) {
+bool field_block_read_request(const struct field_block *block, bool ended, struct head *head,
+                              struct failure *failure) {
     bool consistent = read_fields(block, head);
     if (field_block_is_too_large(block)) {
-        *failure = (struct failure){CAUSE_MALFORMED, "the head is larger than 64 KiB or has more than 256 fields", .status = 431};
+        *failure = (struct failure){
+            CAUSE_MALFORMED, "the head is larger than 64 KiB or has more than 256 fields", .status = 431};
         return false;
     }
     if (request_is_refused(head, failure))
@@ -102,14 +105,16 @@ bool field_block_read_request(const struct field_block *block, bool ended, struc
     }
     read_framing(head, !ended);
     /* HTTP/1 servers may answer 411 to these without a length. */
-    bool expects_body = slice_equals(head->method, SLICE("POST")) || slice_equals(head->method, SLICE("PUT")) ||
+    bool expects_body = slice_equals(head->method, SLICE("POST")) ||
+                        slice_equals(head->method, SLICE("PUT")) ||
                         slice_equals(head->method, SLICE("PATCH"));
     if (ended && expects_body && !fields_find(head->fields, FIELD_CONTENT_LENGTH))
         fields_add(&head->fields, SLICE("content-length"), SLICE("0"), FIELD_CONTENT_LENGTH);
     return true;
 }
 
-void field_block_read_response(const struct field_block *block, bool ended, bool answers_head, struct head *head) {
+void field_block_read_response(const struct field_block *block, bool ended, bool answers_head,
+                               struct head *head) {
     read_fields(block, head);
     read_framing(head, !ended && !answers_head && status_allows_body(head->status));
 }
@@ -121,7 +126,9 @@ void field_block_read_trailers(const struct field_block *block, struct head *hea
 
 /* ---- Lists ---- */
 
-enum { ADDED_FIELDS_MAX = 5 };
+enum {
+    ADDED_FIELDS_MAX = 5
+};
 
 static void start_list(struct field_list *list, struct fields fields) {
     list->room = fields.count + ADDED_FIELDS_MAX;
@@ -130,7 +137,8 @@ static void start_list(struct field_list *list, struct fields fields) {
 }
 
 static void add(struct field_list *list, struct slice name, struct slice value) {
-    list->items[list->count++] = (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length, 0};
+    list->items[list->count++] =
+        (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length, 0};
 }
 
 static void add_fields(struct field_list *list, struct fields fields, bool with_host) {

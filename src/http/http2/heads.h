@@ -20,8 +20,10 @@ void field_block_clear(struct field_block *block);
 
 /* These fill a head whose fields have HEAD_FIELD_ROOM, from a block that nghttp2 has validated.
  * `ended` says that the frame ended its stream. */
-bool field_block_read_request(const struct field_block *block, bool ended, struct head *head, struct failure *failure);
-void field_block_read_response(const struct field_block *block, bool ended, bool answers_head, struct head *head);
+bool field_block_read_request(const struct field_block *block, bool ended, struct head *head,
+                              struct failure *failure);
+void field_block_read_response(const struct field_block *block, bool ended, bool answers_head,
+                               struct head *head);
 void field_block_read_trailers(const struct field_block *block, struct head *head);
 
 /* A list for nghttp2, which copies it. */

@@ -1,0 +1,52 @@
+/* The admin listener's service. It runs on the control thread, and knows the server only through
+ * `admin_host`. */
+#pragma once
+
+#include "discovery/membership.h"
+#include "http/client.h"
+#include "pool/pool.h"
+
+struct admin_pool {
+    const struct pool_config *config;
+    struct pool *pool;
+    struct roster *roster;
+    struct discovery_status discovery;
+};
+
+/* The server as it is now. What it points to is valid until the loop next runs. */
+struct admin_view {
+    const struct config *config;
+    const char *token; /* NULL if there is none. */
+    const char *io;
+    uint64_t uptime_ms;
+    const char *unready; /* Why /readyz fails, or NULL. */
+
+    uint64_t generation, failed_reloads;
+    const char *last_error; /* The faults of the last reload, a line each, or NULL if it worked. */
+
+    uint64_t connections, max_connections, connections_accepted, connections_refused;
+    uint64_t unrouted[STATUS_CLASSES]; /* Responses to requests that reached no pool. */
+    uint64_t access_lines_dropped;
+};
+
+/* A wait for a reload that starts after it. list_remove() of its link cancels the wait, but not the reload.
+ */
+struct reload_request {
+    struct list link;
+    /* `faults` is NULL once the new config is in effect on every worker. */
+    void (*on_done)(struct reload_request *request, const char *faults);
+};
+
+struct admin_host {
+    struct admin_view (*view)(void);
+    struct admin_pool (*pool)(size_t index); /* Of the view's config. */
+    uint64_t (*worker_connections)(unsigned worker);
+    void (*reload)(struct reload_request *request); /* `on_done` may be called before it returns. */
+};
+
+struct admin {
+    struct service service; /* The server brings it clients, and sets its `on_client_closed`. */
+    const struct admin_host *host;
+};
+
+void admin_init(struct admin *admin, const struct admin_host *host);

@@ -1,0 +1,264 @@
+#include "health/monitor.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/random.h"
+#include "health/probe.h"
+
+enum {
+    RAMP_STEP_MS = 20
+};
+
+struct monitor {
+    const struct pool_config *config;
+    struct roster *roster;
+    struct deadline next_step; /* Of the ramps, or of the weight in service after a change. */
+};
+
+/* What the monitor knows of one backend. */
+struct watch {
+    struct monitor *monitor;
+    const struct roster_entry *entry;
+    struct probe probe;
+    struct deadline next_probe;
+    uint32_t streak;           /* Probes in a row that contradict its health. */
+    bool untested;             /* It has not been in service yet, so one good probe will do. */
+    uint64_t responses_before; /* Its count when the probe started. */
+    double from, to;           /* The ramp positions that it serves. */
+    uint64_t stepped_ms;
+};
+
+/* ---- Service ---- */
+
+static bool is_ramping(const struct watch *watch) {
+    const struct backend *backend = watch->entry->backend;
+    return backend->draining ? watch->from < watch->to
+                             : backend->healthy && (watch->from > 0 || watch->to < RAMP_END);
+}
+
+/* Joining raises `to` and draining raises `from`, so a key moves once even if one interrupts the other. */
+static void step_ramp(struct watch *watch, uint64_t ramp_ms) {
+    struct backend *backend = watch->entry->backend;
+    double step =
+        ramp_ms ? (double)(clock_now_ms() - watch->stepped_ms) / (double)ramp_ms * RAMP_END : RAMP_END;
+    watch->stepped_ms = clock_now_ms();
+    if (backend->draining) {
+        watch->from += step;
+    } else {
+        watch->from = fmax(watch->from - step, 0);
+        watch->to = fmin(watch->to + step, RAMP_END);
+    }
+    if (!backend->healthy || watch->from >= watch->to)
+        watch->from = watch->to = 0;
+    backend->serves_to = (unsigned)watch->to;
+    backend->serves_from = (unsigned)watch->from;
+}
+
+static void step_all(struct deadline *deadline) {
+    struct monitor *monitor = CONTAINER_OF(deadline, struct monitor, next_step);
+    struct roster *roster = monitor->roster;
+    double weight = 0;
+    for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
+         entry++) {
+        step_ramp(entry->backend->watch, monitor->config->ramp_ms);
+        weight += entry->weight * backend_serving_fraction(entry->backend);
+        if (is_ramping(entry->backend->watch))
+            deadline_set(deadline, RAMP_STEP_MS);
+    }
+    roster->serving_weight = weight;
+}
+
+/* Applies a change of health or drain. A ramp that it starts counts from now. */
+static void restate(struct watch *watch) {
+    struct monitor *monitor = watch->monitor;
+    struct backend *backend = watch->entry->backend;
+    double before = backend_serving_fraction(backend);
+    backend->draining = watch->entry->drain || backend->drained_by_admin;
+    watch->stepped_ms = clock_now_ms();
+    step_ramp(watch, monitor->config->ramp_ms);
+    monitor->roster->serving_weight += watch->entry->weight * (backend_serving_fraction(backend) - before);
+    if (!deadline_is_set(&monitor->next_step))
+        deadline_set(&monitor->next_step, RAMP_STEP_MS);
+}
+
+static void set_healthy(struct watch *watch) {
+    struct backend *backend = watch->entry->backend;
+    backend->failed_connects = 0;
+    backend->healthy = true;
+    backend->reason[0] = '\0';
+    watch->streak = 0;
+    watch->untested = false;
+    restate(watch);
+}
+
+static void set_unhealthy(struct watch *watch, const char *what, const char *detail) {
+    struct backend *backend = watch->entry->backend;
+    char reason[sizeof backend->reason];
+    snprintf(reason, sizeof reason, "%s%s", what, detail);
+    if (backend->healthy || strcmp(reason, backend->reason) != 0)
+        log_info("pool %s, backend %s is down: %s", watch->monitor->config->name, backend->name, reason);
+    memcpy(backend->reason, reason, sizeof reason);
+    backend->healthy = false;
+    watch->streak = 0;
+    restate(watch);
+}
+
+/* ---- Probes ---- */
+
+static uint64_t responses_of(const struct backend *backend) {
+    uint64_t sum = 0;
+    for (size_t i = 0; i < STATUS_CLASSES; i++)
+        sum += COUNTER_SUM(backend->counters, responses[i]);
+    return sum;
+}
+
+/* With probes off, a backend that is down still gets trial connects. */
+static void plan_probe(struct watch *watch, uint64_t delay_ms) {
+    bool wanted = watch->monitor->config->health.enabled || !watch->entry->backend->healthy;
+    if (wanted && !watch->entry->problem && !watch->probe.endpoint)
+        deadline_set(&watch->next_probe, delay_ms);
+    else
+        deadline_cancel(&watch->next_probe);
+}
+
+static void start_probe(struct deadline *deadline) {
+    struct watch *watch = CONTAINER_OF(deadline, struct watch, next_probe);
+    watch->responses_before = responses_of(watch->entry->backend);
+    probe_start(&watch->probe, watch->entry->endpoint, &watch->monitor->config->health);
+}
+
+static void count_good_probe(struct watch *watch) {
+    const struct pool_config *config = watch->monitor->config;
+    struct backend *backend = watch->entry->backend;
+    if (backend->healthy) {
+        watch->streak = 0;
+    } else if (++watch->streak >= config->health.rise || watch->untested || !config->health.enabled) {
+        log_info("pool %s, backend %s is up", config->name, backend->name);
+        set_healthy(watch);
+    }
+}
+
+static void on_verdict(struct probe *probe, enum verdict verdict, const char *detail) {
+    struct watch *watch = CONTAINER_OF(probe, struct watch, probe);
+    const struct health_config *config = &watch->monitor->config->health;
+    const struct backend *backend = watch->entry->backend;
+    bool merely_busy = verdict == VERDICT_SLOW && responses_of(backend) != watch->responses_before;
+    if (verdict == VERDICT_GOOD)
+        count_good_probe(watch);
+    else if (verdict != VERDICT_UNKNOWN && !merely_busy &&
+             (!backend->healthy || ++watch->streak >= config->fall))
+        set_unhealthy(watch, "probe failed: ", detail);
+    plan_probe(watch, config->interval_ms);
+}
+
+bool monitor_review_connects(struct monitor *monitor) {
+    bool failing = false;
+    for (size_t i = 0; monitor->roster && i < monitor->roster->count; i++) {
+        struct backend *backend = monitor->roster->entries[i].backend;
+        unsigned failures = backend->failed_connects;
+        failing |= failures > 0;
+        if (failures >= CONNECT_FAILURES_TO_EJECT && backend->healthy) {
+            set_unhealthy(backend->watch, "3 connects in a row failed", "");
+            plan_probe(backend->watch, monitor->config->health.interval_ms);
+        }
+    }
+    return failing;
+}
+
+/* ---- Members ---- */
+
+static void unwatch(struct backend *backend) {
+    probe_cancel(&backend->watch->probe);
+    deadline_cancel(&backend->watch->next_probe);
+    free(backend->watch);
+    backend->watch = NULL;
+}
+
+static void watch_new_backend(struct monitor *monitor, const struct roster_entry *entry, bool at_start) {
+    const struct health_config *health = &monitor->config->health;
+    struct backend *backend = entry->backend;
+    struct watch *watch = backend->watch = memory_new(1, sizeof *watch);
+    *watch = (struct watch){.monitor = monitor,
+                            .entry = entry,
+                            .probe.on_verdict = on_verdict,
+                            .next_probe.on_expiry = start_probe,
+                            .untested = true};
+    snprintf(backend->reason, sizeof backend->reason, "awaiting its first probe");
+
+    bool trusted = !entry->problem && (at_start || !health->enabled);
+    if (trusted && at_start && !entry->drain)
+        watch->to = RAMP_END;
+    if (trusted)
+        set_healthy(watch);
+    plan_probe(watch, trusted ? random_number() % health->interval_ms : 0);
+}
+
+static void watch_again(struct watch *watch, const struct roster_entry *entry) {
+    const struct health_config *health = &watch->monitor->config->health;
+    bool moved = entry->endpoint != watch->entry->endpoint;
+    watch->entry = entry;
+    watch->probe.config = health;
+    if (moved) {
+        probe_cancel(&watch->probe);
+        entry->backend->failed_connects = 0;
+        watch->streak = 0;
+    }
+    uint64_t delay_ms = moved ? 0 : random_number() % health->interval_ms;
+    if (moved || !deadline_is_set(&watch->next_probe) ||
+        watch->next_probe.due_ms > clock_now_ms() + health->interval_ms)
+        plan_probe(watch, delay_ms);
+}
+
+static void apply_drain(struct watch *watch) {
+    const struct backend *backend = watch->entry->backend;
+    bool draining = watch->entry->drain || backend->drained_by_admin;
+    if (draining != backend->draining) {
+        log_info("pool %s, backend %s is %s", watch->monitor->config->name, backend->name,
+                 draining ? "draining" : "no longer draining");
+        restate(watch);
+    }
+}
+
+void monitor_set_drain(struct backend *backend, bool drain) {
+    backend->drained_by_admin = drain;
+    apply_drain(backend->watch);
+}
+
+void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
+                    bool at_start) {
+    struct roster *previous = monitor->roster;
+    if (previous)
+        step_all(&monitor->next_step);
+    monitor->config = config;
+    monitor->roster = roster;
+    for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
+         entry++) {
+        struct backend *backend = entry->backend;
+        if (backend->watch)
+            watch_again(backend->watch, entry);
+        else
+            watch_new_backend(monitor, entry, at_start);
+        if (entry->problem)
+            set_unhealthy(backend->watch, entry->problem, "");
+        apply_drain(backend->watch);
+    }
+    for (size_t i = 0; previous && i < previous->count; i++)
+        if (previous->entries[i].backend->watch->entry == &previous->entries[i])
+            unwatch(previous->entries[i].backend);
+    step_all(&monitor->next_step);
+}
+
+struct monitor *monitor_new(void) {
+    struct monitor *monitor = memory_new(1, sizeof *monitor);
+    monitor->next_step.on_expiry = step_all;
+    return monitor;
+}
+
+void monitor_free(struct monitor *monitor) {
+    for (size_t i = 0; monitor->roster && i < monitor->roster->count; i++)
+        unwatch(monitor->roster->entries[i].backend);
+    deadline_cancel(&monitor->next_step);
+    free(monitor);
+}

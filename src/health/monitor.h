@@ -1,0 +1,19 @@
+/* Decides which of a pool's backends are in service, and for which keys: probes, ejection, ramp and drain.
+ * It runs on the control thread, and is the only writer of that state. */
+#pragma once
+
+#include "pool/roster.h"
+
+struct monitor;
+
+struct monitor *monitor_new(void);
+void monitor_free(struct monitor *monitor);
+
+/* Watches `roster` from now on, and readies it for the workers. Both arguments stay valid until the next such
+ * call returns. New backends serve after a good probe, or with `at_start` at once. */
+void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
+                    bool at_start);
+/* Ejects the backends that traffic cannot connect to. Returns whether any connect has been failing. */
+bool monitor_review_connects(struct monitor *monitor);
+/* A drain by the admin API of a backend that is being watched. It outlasts a reload. */
+void monitor_set_drain(struct backend *backend, bool drain);

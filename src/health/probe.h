@@ -1,0 +1,31 @@
+/* One check of one backend, over a new connection with the pool's TLS and protocol. */
+#pragma once
+
+#include "backend/dial.h"
+#include "base/deadline.h"
+
+enum verdict {
+    VERDICT_GOOD,
+    VERDICT_BAD,
+    VERDICT_SLOW,    /* No answer in time. */
+    VERDICT_UNKNOWN, /* The probe could not be made, through no fault of the backend. */
+};
+
+/* Set `on_verdict` and zero the rest. */
+struct probe {
+    /* The probe is over, and may be started again. */
+    void (*on_verdict)(struct probe *probe, enum verdict verdict, const char *detail);
+
+    const struct health_config *config;
+    struct endpoint *endpoint; /* NULL unless it is running. */
+    struct dial dial;
+    struct stream *stream;
+    struct deadline deadline;
+    unsigned status;
+    size_t body_bytes;
+};
+
+/* The config must stay valid until the verdict; while it runs, `probe->config` may be replaced. */
+void probe_start(struct probe *probe, struct endpoint *endpoint, const struct health_config *config);
+/* Does nothing to a probe that is not running. */
+void probe_cancel(struct probe *probe);

@@ -1,0 +1,99 @@
+#include "server/host.h"
+
+#include <limits.h>
+#include <math.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/address.h"
+#include "base/macros.h"
+
+enum {
+    DESCRIPTORS_MAX = 1 << 22
+};
+
+/* The first two numbers of a file. Those that are missing, or "max", are 0. */
+static void read_numbers(const char *folder, const char *name, double numbers[2]) {
+    char path[PATH_MAX + 64], text[64] = "", *rest;
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (file) {
+        text[fread(text, 1, sizeof text - 1, file)] = '\0';
+        fclose(file);
+    }
+    numbers[0] = strtod(text, &rest);
+    numbers[1] = strtod(rest, NULL);
+}
+
+static double lower_quota(double cpus, double quota, double period) {
+    return quota > 0 && period > 0 ? fmin(cpus, quota / period) : cpus;
+}
+
+/* Any cgroup above this process's may set the tightest quota. */
+static double apply_cgroup_quotas(double cpus) {
+    double quota[2], period[2];
+    read_numbers("/cpu", "cpu.cfs_quota_us", quota);
+    read_numbers("/cpu", "cpu.cfs_period_us", period);
+    cpus = lower_quota(cpus, quota[0], period[0]);
+
+    char line[PATH_MAX];
+    FILE *file = fopen("/proc/self/cgroup", "re");
+    while (file && fgets(line, sizeof line, file)) {
+        if (strncmp(line, "0::", 3) != 0)
+            continue;
+        for (char *end = strchr(line, '\n'); end; end = strrchr(line, '/')) {
+            *end = '\0';
+            read_numbers(line + 3, "cpu.max", quota);
+            cpus = lower_quota(cpus, quota[0], quota[1]);
+        }
+    }
+    if (file)
+        fclose(file);
+    return cpus;
+}
+
+unsigned host_cpu_count(void) {
+    cpu_set_t allowed;
+    long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                    : sysconf(_SC_NPROCESSORS_ONLN);
+    return (unsigned)ceil(apply_cgroup_quotas((double)cpus));
+}
+
+int host_raise_descriptor_limit(void) {
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (int)SMALLER(limit.rlim_cur, DESCRIPTORS_MAX);
+}
+
+void host_notify(const char *state) {
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!path || strlen(path) > sizeof address.sun_path)
+        return;
+    char *end = put_slice(address.sun_path, slice_of(path));
+    if (path[0] == '@')
+        address.sun_path[0] = '\0';
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (fd < 0)
+        return;
+    sendto(fd, state, strlen(state), MSG_NOSIGNAL, (struct sockaddr *)&address,
+           (socklen_t)(end - (char *)&address));
+    close(fd);
+}
+
+static uint64_t number_from_environment(const char *name) {
+    const char *text = getenv(name);
+    uint64_t number;
+    return text && slice_to_number(slice_of(text), &number) ? number : 0;
+}
+
+int host_inherited_count(void) {
+    bool is_ours = number_from_environment("LISTEN_PID") == (uint64_t)getpid();
+    uint64_t count = number_from_environment("LISTEN_FDS");
+    return is_ours ? (int)SMALLER(count, DESCRIPTORS_MAX) : 0;
+}

@@ -1,0 +1,16 @@
+/* What the machine and the service manager give this process. */
+#pragma once
+
+/* The CPUs that affinity and the cgroup's quota allow. */
+unsigned host_cpu_count(void);
+/* Raises the limit on descriptors as far as is allowed, and returns it. */
+int host_raise_descriptor_limit(void);
+
+/* Sends systemd a state such as "READY=1", if it asked for them. */
+void host_notify(const char *state);
+
+enum {
+    FIRST_INHERITED_FD = 3
+};
+/* How many listening sockets socket activation has passed. */
+int host_inherited_count(void);

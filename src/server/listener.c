@@ -1,0 +1,113 @@
+#include "server/listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "server/host.h"
+
+enum {
+    BACKLOG = 65535
+}; /* The kernel lowers it to net.core.somaxconn. */
+
+static void set_option(int fd, int level, int option, bool value) {
+    setsockopt(fd, level, option, &(int){value}, sizeof(int));
+}
+
+static bool is_wildcard(const union socket_address *socket) {
+    return (socket->any.sa_family == AF_INET && socket->v4.sin_addr.s_addr == INADDR_ANY) ||
+           (socket->any.sa_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&socket->v6.sin6_addr));
+}
+
+/* "ListenStream=80" passes a socket for every address, which also stands for "0.0.0.0:80". */
+static int find_inherited(const struct address *address) {
+    int found = -1;
+    for (int fd = FIRST_INHERITED_FD; fd < FIRST_INHERITED_FD + host_inherited_count(); fd++) {
+        union socket_address bound = {0};
+        struct address passed;
+        if (getsockname(fd, &bound.any, &(socklen_t){sizeof bound}) != 0)
+            continue;
+        address_from_socket(&passed, &bound);
+        if (socket_address_equals(&bound, &address->socket))
+            return fd;
+        if (is_wildcard(&bound) && is_wildcard(&address->socket) && passed.port == address->port)
+            found = fd;
+    }
+    return found;
+}
+
+/* A socket file outlives a process that was killed. */
+static void remove_if_abandoned(const union socket_address *address) {
+    struct stat file;
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (lstat(address->local.sun_path, &file) == 0 && S_ISSOCK(file.st_mode) &&
+        connect(fd, &address->any, socket_address_length(address)) != 0 && errno == ECONNREFUSED)
+        unlink(address->local.sun_path);
+    close(fd);
+}
+
+/* SO_REUSEPORT is set only while a listener takes over from another, or a second ringway could join in. */
+static int bind_socket(const struct address *address, const struct listener *outgoing) {
+    union socket_address local = address->socket;
+    int fd = socket(local.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 && errno == EAFNOSUPPORT && address->kind == ADDRESS_ANY) {
+        local.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(address->port)};
+        fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    }
+    if (fd < 0)
+        return -1;
+    if (address->kind == ADDRESS_UNIX)
+        remove_if_abandoned(&local);
+    set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
+    set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, address->kind != ADDRESS_ANY);
+    if (outgoing) {
+        set_option(outgoing->fd, SOL_SOCKET, SO_REUSEPORT, true);
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
+    }
+    bool listening = bind(fd, &local.any, socket_address_length(&local)) == 0 && listen(fd, BACKLOG) == 0;
+    int error = errno;
+    if (outgoing) {
+        set_option(outgoing->fd, SOL_SOCKET, SO_REUSEPORT, false);
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, false);
+    }
+    if (!listening)
+        close(fd);
+    errno = error;
+    return listening ? fd : -1;
+}
+
+struct listener *listener_open(const struct address *address, const struct listener *outgoing) {
+    int inherited = find_inherited(address);
+    int fd = inherited >= 0 ? inherited : bind_socket(address, outgoing);
+    if (fd < 0)
+        return NULL;
+    fcntl(fd, F_SETFL, O_NONBLOCK);
+    set_option(fd, IPPROTO_TCP, TCP_NODELAY, true); /* Accepted sockets inherit it. */
+
+    struct listener *listener = memory_new(1, sizeof *listener);
+    *listener =
+        (struct listener){.references = 1, .address = *address, .fd = fd, .inherited = inherited >= 0};
+    return listener;
+}
+
+struct listener *listener_hold(struct listener *listener) {
+    refcount_raise(&listener->references);
+    return listener;
+}
+
+void listener_release(struct listener *listener) {
+    if (!listener || !refcount_lower(&listener->references))
+        return;
+    if (!listener->inherited && listener->address.kind == ADDRESS_UNIX)
+        unlink(listener->address.socket.local.sun_path);
+    if (!listener->inherited)
+        close(listener->fd);
+    free(listener);
+}
+
+bool listener_has_address(const struct listener *listener, const struct address *address) {
+    return listener->address.kind == address->kind &&
+           socket_address_equals(&listener->address.socket, &address->socket);
+}

@@ -1,0 +1,295 @@
+/* One round at a time:
+ *
+ *   a change -> [staged settings wait for DNS and discovery] -> BUILDING rosters on a helper thread
+ *            -> monitors follow them -> APPLYING on the workers -> what they replaced is released
+ */
+#include "server/publisher.h"
+
+#include <errno.h>
+
+#include "base/log.h"
+#include "health/monitor.h"
+#include "server/worker.h"
+
+/* New names and registries get this long to answer, so that their pools do not go live empty. */
+enum {
+    SETTLE_MS = 1000
+};
+
+/* What the control thread keeps for a pool while its name is in the config. */
+struct keeper {
+    struct pool *pool;
+    struct membership *membership;
+    struct monitor *monitor;
+    struct roster *roster;
+    bool changed, staged;
+};
+
+/* Settings, and a keeper for each of their pools. */
+struct generation {
+    struct settings *settings;
+    struct keeper **keepers;
+};
+
+struct build {
+    struct member *members; /* NULL if the pool has not changed. */
+    size_t count;
+    struct roster *previous;
+};
+
+static struct {
+    struct generation live, staged;
+    struct deadline settling;
+    bool stopping;
+    bool knows_members; /* Every pool's, at some time. */
+    void (*on_live)(void);
+    size_t default_max_connections;
+    struct writer *access_log;
+
+    /* The round. */
+    bool busy, has_new_settings, has_all_members;
+    struct generation target, replaced;
+    struct build *builds;
+    struct snapshot snapshot;
+    uv_work_t work;
+    struct task begin, applied;
+} self;
+
+static size_t pool_count(const struct generation *generation) {
+    return generation->settings ? generation->settings->config->pools.count : 0;
+}
+
+static const struct pool_config *pool_config(const struct generation *generation, size_t index) {
+    return &generation->settings->config->pools.items[index];
+}
+
+/* ---- Keepers ---- */
+
+static void on_members_changed(void *context) {
+    ((struct keeper *)context)->changed = true;
+    task_defer(&self.begin);
+}
+
+static struct keeper *new_keeper(void) {
+    struct keeper *keeper = memory_new(1, sizeof *keeper);
+    keeper->pool = pool_new();
+    keeper->membership = membership_new(loop_uv(), on_members_changed, keeper);
+    keeper->monitor = monitor_new();
+    return keeper;
+}
+
+static void free_keeper(struct keeper *keeper) {
+    membership_close(keeper->membership);
+    monitor_free(keeper->monitor);
+    roster_release(keeper->roster);
+    pool_release(keeper->pool);
+    free(keeper);
+}
+
+/* Pools mostly keep their order, so the search starts where the last one ended. */
+static struct keeper *find_keeper(const char *name, size_t *cursor) {
+    for (size_t step = 0, count = pool_count(&self.live); step < count; step++) {
+        size_t index = (*cursor)++ % count;
+        if (strcmp(pool_config(&self.live, index)->name, name) == 0)
+            return self.live.keepers[index];
+    }
+    return NULL;
+}
+
+/* Frees the keepers that the next generation did not take. */
+static void retire(struct generation *generation) {
+    for (size_t i = 0; i < pool_count(generation); i++)
+        if (!generation->keepers[i]->staged)
+            free_keeper(generation->keepers[i]);
+    settings_free(generation->settings);
+    free(generation->keepers);
+    *generation = (struct generation){0};
+}
+
+/* ---- A round ---- */
+
+static void on_applied(struct task *task) {
+    for (size_t i = 0; i < pool_count(&self.live); i++) {
+        roster_release(self.builds[i].previous);
+        free(self.builds[i].members);
+    }
+    free(self.builds);
+    free(self.snapshot.rosters);
+    self.busy = false;
+    self.knows_members |= self.has_all_members;
+    task_defer(&self.begin);
+    if (self.stopping)
+        settings_unbind(self.live.settings);
+    if (!self.has_new_settings)
+        return;
+    retire(&self.replaced);
+    for (size_t i = 0; i < pool_count(&self.live); i++)
+        self.live.keepers[i]->staged = false;
+    self.on_live();
+}
+
+static void use_access_log(int fd) {
+    if (self.access_log)
+        writer_redirect(self.access_log, fd);
+    else
+        self.access_log = writer_new(fd);
+}
+
+static void make_staged_live(void) {
+    self.replaced = self.live;
+    self.live = self.staged;
+    self.staged = (struct generation){0};
+    if (self.live.settings->access_log_fd >= 0)
+        use_access_log(self.live.settings->access_log_fd);
+    self.live.settings->access_log_fd = -1;
+}
+
+static void on_built(uv_work_t *work, int status) {
+    if (self.has_new_settings)
+        make_staged_live();
+    for (size_t i = 0; i < pool_count(&self.live); i++) {
+        struct keeper *keeper = self.live.keepers[i];
+        if (self.builds[i].members) {
+            bool is_new_pool = !keeper->roster;
+            keeper->roster = self.snapshot.rosters[i];
+            monitor_follow(keeper->monitor, keeper->roster, pool_config(&self.live, i), is_new_pool);
+        }
+        self.snapshot.rosters[i] = keeper->roster;
+    }
+    self.snapshot.settings = self.live.settings;
+    self.snapshot.access_log = self.live.settings->config->access_log ? self.access_log : NULL;
+    self.snapshot.max_connections = publisher_max_connections();
+    workers_apply(&self.snapshot, &self.applied);
+}
+
+/* On a helper thread. */
+static void build_rosters(uv_work_t *work) {
+    for (size_t i = 0; i < pool_count(&self.target); i++) {
+        const struct build *build = &self.builds[i];
+        if (build->members)
+            self.snapshot.rosters[i] =
+                roster_new(build->previous, build->members, build->count, pool_config(&self.target, i),
+                           self.target.settings->pool_tls[i]);
+    }
+}
+
+static bool is_due(const struct generation *generation) {
+    bool changed = false, settled = true;
+    for (size_t i = 0; i < pool_count(generation); i++) {
+        changed |= generation->keepers[i]->changed;
+        settled &= membership_is_settled(generation->keepers[i]->membership);
+    }
+    return self.staged.settings ? settled || !deadline_is_set(&self.settling) : changed;
+}
+
+static void begin_round(struct task *task) {
+    if (self.busy || !is_due(self.staged.settings ? &self.staged : &self.live))
+        return;
+    self.busy = self.has_all_members = true;
+    self.has_new_settings = self.staged.settings;
+    self.target = self.has_new_settings ? self.staged : self.live;
+    deadline_cancel(&self.settling);
+    self.builds = memory_new(pool_count(&self.target), sizeof *self.builds);
+    self.snapshot.rosters = memory_new(pool_count(&self.target), sizeof(struct roster *));
+    for (size_t i = 0; i < pool_count(&self.target); i++) {
+        struct keeper *keeper = self.target.keepers[i];
+        struct build *build = &self.builds[i];
+        self.has_all_members &= membership_is_known(keeper->membership);
+        if (!keeper->changed)
+            continue;
+        const struct member *members = membership_list(keeper->membership, &build->count);
+        build->members = memory_new(build->count, sizeof *members);
+        if (build->count)
+            memcpy(build->members, members, build->count * sizeof *members);
+        build->previous = keeper->roster; /* Its reference passes to the round. */
+        keeper->changed = false;
+    }
+    uv_queue_work(loop_uv(), &self.work, build_rosters, on_built);
+}
+
+static void on_settling_over(struct deadline *deadline) {
+    task_defer(&self.begin);
+}
+
+void publisher_stage(struct settings *settings) {
+    const struct config *config = settings->config;
+    self.staged = (struct generation){settings, memory_new(config->pools.count, sizeof(struct keeper *))};
+    for (size_t i = 0, cursor = 0; i < config->pools.count; i++) {
+        struct keeper *keeper = find_keeper(config->pools.items[i].name, &cursor);
+        keeper = self.staged.keepers[i] = keeper ? keeper : new_keeper();
+        keeper->changed = keeper->staged = true;
+        settings->routing->pools[i] = pool_hold(keeper->pool);
+        membership_configure(keeper->membership, config, &config->pools.items[i]);
+    }
+    deadline_set(&self.settling, SETTLE_MS);
+    task_defer(&self.begin);
+}
+
+void publisher_open(size_t default_max_connections, void (*on_live)(void)) {
+    self.default_max_connections = default_max_connections;
+    self.on_live = on_live;
+    self.settling.on_expiry = on_settling_over;
+    self.begin.run = begin_round;
+    self.applied.run = on_applied;
+}
+
+void publisher_stop_listening(void) {
+    self.stopping = true;
+    if (self.live.settings && !self.busy)
+        settings_unbind(self.live.settings);
+}
+
+bool publisher_is_busy(void) {
+    return self.busy || self.staged.settings;
+}
+
+void publisher_close(void) {
+    task_cancel(&self.begin);
+    retire(&self.live);
+    if (self.access_log)
+        writer_close(self.access_log);
+}
+
+/* ---- Questions and requests ---- */
+
+const struct settings *publisher_settings(void) {
+    return self.live.settings;
+}
+
+struct admin_pool publisher_pool(size_t index) {
+    const struct keeper *keeper = self.live.keepers[index];
+    return (struct admin_pool){pool_config(&self.live, index), keeper->pool, keeper->roster,
+                               membership_status(keeper->membership)};
+}
+
+bool publisher_knows_members(void) {
+    return self.knows_members;
+}
+
+size_t publisher_max_connections(void) {
+    size_t configured = self.live.settings->config->max_connections;
+    return configured ? configured : self.default_max_connections;
+}
+
+void publisher_review_connects(void) {
+    for (size_t i = 0; i < pool_count(&self.live); i++)
+        if (monitor_review_connects(self.live.keepers[i]->monitor))
+            membership_refresh(self.live.keepers[i]->membership);
+}
+
+void publisher_reopen_access_log(void) {
+    const struct config *config = self.live.settings ? self.live.settings->config : NULL;
+    if (!config || !config->access_log)
+        return;
+    int fd = open_access_log(config);
+    if (fd < 0) {
+        log_error("cannot reopen the access log %s: %s", config->access_log, strerror(errno));
+        return;
+    }
+    use_access_log(fd);
+    log_info("reopened the access log");
+}
+
+uint64_t publisher_access_lines_dropped(void) {
+    return self.access_log ? writer_dropped(self.access_log) : 0;
+}

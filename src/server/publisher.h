@@ -1,0 +1,27 @@
+/* Turns new settings and changes of membership into snapshots for the workers. On the control thread. */
+#pragma once
+
+#include "admin/admin.h"
+#include "server/settings.h"
+
+/* `on_live` is called each time staged settings are in effect on every worker. */
+void publisher_open(size_t default_max_connections, void (*on_live)(void));
+/* Only while it is not busy, and after the workers have ended. */
+void publisher_close(void);
+
+/* Takes over settings that are bound. Only one set is staged at a time. */
+void publisher_stage(struct settings *settings);
+/* Lets go of the clients' listeners, now or after the round under way, so that they close. */
+void publisher_stop_listening(void);
+bool publisher_is_busy(void);
+
+/* NULL until the first are live. */
+const struct settings *publisher_settings(void);
+struct admin_pool publisher_pool(size_t index);
+bool publisher_knows_members(void);
+size_t publisher_max_connections(void);
+
+/* Acts on the connects that have failed for traffic. */
+void publisher_review_connects(void);
+void publisher_reopen_access_log(void);
+uint64_t publisher_access_lines_dropped(void);

@@ -1,0 +1,26 @@
+/* A config with all that it names loaded and bound, so that putting it into effect cannot fail. */
+#pragma once
+
+#include "proxy/proxy.h"
+#include "server/port.h"
+
+struct settings {
+    struct routing *routing; /* Owns the config. Its pools are set when it is staged. */
+    const struct config *config;
+    struct entrance *entrances;    /* For each listener, and then the admin listener's. */
+    struct tls_context **pool_tls; /* For each pool. */
+    char *token;
+    int access_log_fd; /* -1 if there is none, or once it has been taken. */
+};
+
+/* Reads files, so it may block; any thread may call it. Returns NULL after adding to `faults`. */
+struct settings *settings_load(const char *path, struct faults *faults);
+/* Takes over the listeners of `current`, which may be NULL, where it can. */
+bool settings_bind(struct settings *settings, const struct settings *current, struct faults *faults);
+/* Releases every listener but the admin one. */
+void settings_unbind(struct settings *settings);
+/* Takes NULL. */
+void settings_free(struct settings *settings);
+
+/* Returns -1 with errno set if it cannot be opened. */
+int open_access_log(const struct config *config);

@@ -1,0 +1,241 @@
+/* All workers accept from the same sockets. The kernel tends to wake the same one, so a worker with clearly
+ * more clients than another hands the new one over. */
+#include "server/worker.h"
+
+#include <pthread.h>
+
+#include "backend/dial.h"
+#include "base/log.h"
+
+struct worker {
+    alignas(CACHE_LINE) pthread_t thread;
+    struct mailbox mailbox;
+    struct ports ports;
+    struct proxy proxy;
+    size_t max_connections;
+    unsigned last_compared;
+    counter accepted, refused;
+    atomic_bool draining;
+    alignas(CACHE_LINE) atomic_size_t connections; /* Those on their way to it included. */
+};
+
+static struct {
+    struct worker *all;
+    unsigned count; /* Of those that started. */
+    enum loop_driver driver;
+    int descriptor_ceiling, start_error;
+    uv_sem_t started;
+    struct mailbox *control;
+    alignas(CACHE_LINE) atomic_size_t connections;
+} workers;
+
+static struct worker *this_worker(void) {
+    return &workers.all[thread_index];
+}
+
+/* ---- Clients ---- */
+
+struct handover {
+    struct task task;
+    int fd;
+    struct ip peer;
+    struct tls_context *tls;
+    bool proxy_protocol;
+};
+
+static void receive_handover(struct task *task) {
+    struct handover *handover = (struct handover *)task;
+    service_accept(&this_worker()->proxy.service, handover->fd, &handover->peer, handover->tls,
+                   handover->proxy_protocol);
+    tls_context_release(handover->tls);
+    free(handover);
+}
+
+static struct worker *choose_worker(struct worker *self) {
+    struct worker *other =
+        &workers
+             .all[(thread_index + 1 + self->last_compared++ % LARGER(workers.count - 1, 1)) % workers.count];
+    size_t theirs = other->connections;
+    return self->connections > theirs + theirs / 16 ? other : self;
+}
+
+static void on_accept(struct ports *ports, const struct entrance *entrance, int fd, const struct ip *peer) {
+    struct worker *self = this_worker();
+    if (++workers.connections > self->max_connections || !loop_admits_descriptor(fd)) {
+        workers.connections--;
+        counter_add(&self->refused, 1);
+        log_warning("refusing clients: the limit of %zu connections is reached; raise max_connections or the "
+                    "descriptor limit",
+                    self->max_connections);
+        refuse_client(entrance, fd);
+        return;
+    }
+    counter_add(&self->accepted, 1);
+    struct worker *chosen = choose_worker(self);
+    chosen->connections++;
+    if (chosen == self) {
+        service_accept(&self->proxy.service, fd, peer, entrance->tls, entrance->proxy_protocol);
+        return;
+    }
+    struct handover *handover = memory_new(1, sizeof *handover);
+    *handover = (struct handover){
+        {.run = receive_handover}, fd, *peer, tls_context_hold(entrance->tls), entrance->proxy_protocol};
+    mailbox_post(&chosen->mailbox, &handover->task);
+}
+
+static void on_client_closed(struct service *service) {
+    this_worker()->connections--;
+    workers.connections--;
+}
+
+/* ---- Orders from the control thread ---- */
+
+/* One function, to be run on every worker. */
+struct order {
+    void (*run)(struct worker *worker, const struct snapshot *snapshot);
+    const struct snapshot *snapshot;
+    struct task *done;
+    refcount pending;
+    struct order_copy {
+        struct task task;
+        struct order *order;
+    } copies[];
+};
+
+static void obey(struct task *task) {
+    struct order *order = ((struct order_copy *)task)->order;
+    order->run(this_worker(), order->snapshot);
+    if (!refcount_lower(&order->pending))
+        return;
+    if (order->done)
+        mailbox_post(workers.control, order->done);
+    free(order);
+}
+
+static void order_all(void (*run)(struct worker *, const struct snapshot *), const struct snapshot *snapshot,
+                      struct task *done) {
+    struct order *order = memory_new(1, sizeof *order + workers.count * sizeof *order->copies);
+    *order = (struct order){run, snapshot, done, workers.count};
+    for (unsigned i = 0; i < workers.count; i++) {
+        order->copies[i] = (struct order_copy){{.run = obey}, order};
+        mailbox_post(&workers.all[i].mailbox, &order->copies[i].task);
+    }
+}
+
+static void configure(struct worker *worker, const struct snapshot *snapshot) {
+    proxy_configure(&worker->proxy, snapshot->settings->routing, snapshot->rosters, snapshot->access_log);
+    worker->max_connections = snapshot->max_connections;
+}
+
+static void open_ports(struct worker *worker, const struct snapshot *snapshot) {
+    if (!worker->draining)
+        ports_update(&worker->ports, snapshot->settings->entrances,
+                     snapshot->settings->config->listeners.count);
+}
+
+/* Each worker has the first order in its mailbox before any can hand it a client from a new port. */
+void workers_apply(const struct snapshot *snapshot, struct task *done) {
+    order_all(configure, snapshot, NULL);
+    order_all(open_ports, snapshot, done);
+}
+
+static void drain(struct worker *worker, const struct snapshot *unused) {
+    ports_update(&worker->ports, NULL, 0);
+    service_drain(&worker->proxy.service);
+    worker->draining = true;
+}
+
+void workers_drain(void) {
+    order_all(drain, NULL, NULL);
+}
+
+bool workers_are_idle(void) {
+    for (unsigned i = 0; i < workers.count; i++)
+        if (!workers.all[i].draining || workers.all[i].ports.count)
+            return false;
+    return workers.connections == 0;
+}
+
+static void abort_clients(struct worker *worker, const struct snapshot *unused) {
+    service_abort(&worker->proxy.service);
+}
+
+void workers_abort(void) {
+    order_all(abort_clients, NULL, NULL);
+}
+
+/* ---- The threads ---- */
+
+static void stop(struct worker *worker, const struct snapshot *unused) {
+    proxy_close(&worker->proxy);
+    dial_close_thread();
+    loop_stop();
+}
+
+static void *run(void *argument) {
+    struct worker *worker = argument;
+    thread_index = (unsigned)(worker - workers.all);
+    int error = workers.start_error = loop_open(workers.driver, workers.descriptor_ceiling);
+    if (!error) {
+        mailbox_open(&worker->mailbox);
+        ports_init(&worker->ports, on_accept);
+        proxy_init(&worker->proxy);
+        worker->proxy.service.on_client_closed = on_client_closed;
+        dial_open_thread();
+    }
+    uv_sem_post(&workers.started);
+    if (!error) {
+        loop_run();
+        mailbox_close(&worker->mailbox);
+        loop_close();
+    }
+    return NULL;
+}
+
+int workers_start(enum loop_driver driver, int descriptor_ceiling, struct mailbox *control) {
+    workers.all = memory_new_aligned((thread_count - 1) * sizeof *workers.all);
+    workers.driver = driver;
+    workers.descriptor_ceiling = descriptor_ceiling;
+    workers.control = control;
+    uv_sem_init(&workers.started, 0);
+    for (; workers.count < thread_count - 1; workers.count++) {
+        struct worker *worker = &workers.all[workers.count];
+        int error = pthread_create(&worker->thread, NULL, run, worker);
+        if (error)
+            return error;
+        uv_sem_wait(&workers.started);
+        if (workers.start_error) {
+            pthread_join(worker->thread, NULL);
+            return workers.start_error;
+        }
+        pthread_setname_np(worker->thread, "ringway-worker");
+    }
+    return 0;
+}
+
+bool workers_join(uint64_t wait_ms) {
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec += (time_t)(wait_ms / 1000 + 1);
+    if (workers.count)
+        order_all(stop, NULL, NULL);
+    for (unsigned i = 0; i < workers.count; i++)
+        if (pthread_timedjoin_np(workers.all[i].thread, NULL, &limit) != 0)
+            return false;
+    return true;
+}
+
+struct worker_totals workers_totals(void) {
+    struct worker_totals totals = {.connections = workers.connections};
+    for (const struct worker *worker = workers.all; worker < workers.all + workers.count; worker++) {
+        totals.accepted += counter_read(&worker->accepted);
+        totals.refused += counter_read(&worker->refused);
+        for (size_t i = 0; i < STATUS_CLASSES; i++)
+            totals.unrouted[i] += counter_read(&worker->proxy.unrouted[i]);
+    }
+    return totals;
+}
+
+uint64_t worker_connections(unsigned index) {
+    return workers.all[index].connections;
+}

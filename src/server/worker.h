@@ -1,0 +1,35 @@
+/* The worker threads, as the control thread sees them. */
+#pragma once
+
+#include "io/mailbox.h"
+#include "server/settings.h"
+
+/* What workers go by. They copy what they need of it. */
+struct snapshot {
+    const struct settings *settings;
+    struct roster **rosters; /* For each pool. */
+    struct writer *access_log;
+    size_t max_connections;
+};
+
+struct worker_totals {
+    uint64_t connections, accepted, refused;
+    uint64_t unrouted[STATUS_CLASSES];
+};
+
+/* Starts thread_count - 1 of them. Returns 0, or an error after which only workers_join() is left. */
+int workers_start(enum loop_driver driver, int descriptor_ceiling, struct mailbox *control);
+/* Posts `done` to the control thread when every worker goes by the snapshot, which stays valid until then. */
+void workers_apply(const struct snapshot *snapshot, struct task *done);
+
+/* Stops accepting, and has clients finish and leave. */
+void workers_drain(void);
+/* Whether, after a drain, no client is left and none can come. */
+bool workers_are_idle(void);
+/* Cuts off the clients that are left. */
+void workers_abort(void);
+/* Ends idle workers. Returns false if one has not ended within `wait_ms`. */
+bool workers_join(uint64_t wait_ms);
+
+struct worker_totals workers_totals(void);
+uint64_t worker_connections(unsigned index);
