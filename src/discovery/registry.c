@@ -162,7 +162,7 @@ static int on_socket(CURL *easy, curl_socket_t fd, int wanted, void *context, vo
 
 static int on_timer(CURLM *multi, long delay_ms, void *context) {
     struct registry *registry = context;
-    clock_update(); /* libcurl counts from now, and never asks again if it is woken too soon. */
+    clock_forget(); /* libcurl counts from now, and never asks again if it is woken too soon. */
     if (delay_ms < 0)
         deadline_cancel(&registry->poller.timeout);
     else

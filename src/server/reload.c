@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "io/loop.h"
 #include "server/host.h"
 #include "server/publisher.h"
 
