@@ -6,6 +6,7 @@ core_sources += files(
   'log.c',
   'memory.c',
   'random.c',
+  'syntax.c',
   'writer.c',
 )
 core_deps += [dependency('threads'), dependency('libuv', version: '>=1.44'), dependency('libxxhash')]

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/preview.h"
+#include "server/server.h"
 
 /* By the backends' places in the file. Release with free(). */
 static double *backend_shares(const struct preview *preview) {
@@ -70,6 +71,8 @@ static json_t *describe_faults(const struct faults *faults) {
 int command_check(const struct call *call) {
     struct faults faults = {0};
     struct config *config = config_load(call->operands[0], &faults);
+    if (config)
+        server_check(config, &faults);
     bool valid = config && faults.errors == 0;
 
     json_t *pools = call->json ? json_object() : NULL;

@@ -4,10 +4,10 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "server/server.h"
 
 static int command_run(const struct call *call) {
-    complain("this build has no server");
-    return EXIT_FAILURE;
+    return server_run(call->operands[0]);
 }
 
 struct command {

@@ -1,15 +1,5 @@
 /* Header fields that a pool sets or removes. */
-#include <ctype.h>
-
 #include "config/reader.h"
-
-bool is_token(struct slice text) {
-    for (size_t i = 0; i < text.length; i++)
-        if (!isalnum((unsigned char)text.data[i]) &&
-            !(text.data[i] && strchr("!#$%&'*+-.^_`|~", text.data[i])))
-            return false;
-    return text.length > 0;
-}
 
 static const char *check_name(struct slice name) {
     static const char *const reserved[] = {

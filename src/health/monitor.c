@@ -78,7 +78,8 @@ static void restate(struct watch *watch) {
     backend->draining = watch->entry->drain || backend->drained_by_admin;
     watch->stepped_ms = clock_now_ms();
     step_ramp(watch, monitor->config->ramp_ms);
-    monitor->roster->serving_weight += watch->entry->weight * (backend_serving_fraction(backend) - before);
+    double gained = watch->entry->weight * (backend_serving_fraction(backend) - before);
+    monitor->roster->serving_weight = monitor->roster->serving_weight + gained;
     if (!deadline_is_set(&monitor->next_step))
         deadline_set(&monitor->next_step, RAMP_STEP_MS);
 }

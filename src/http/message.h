@@ -4,7 +4,7 @@
 #pragma once
 
 #include "base/macros.h"
-#include "base/slice.h"
+#include "base/syntax.h"
 
 enum {
     HEAD_MAX_BYTES = 64 * KIB,
@@ -97,10 +97,6 @@ void fields_keep_trailers(struct fields *fields);
 bool list_next_item(struct slice *list, struct slice *item);
 bool list_has_item(struct slice list, struct slice item);
 
-bool is_token(struct slice text);
-bool is_target(struct slice text);
-bool is_host(struct slice text);
-
 static inline bool head_is_interim(const struct head *head) {
     return head->status < 200 && head->status != 101;
 }
@@ -118,8 +114,6 @@ void head_drop_hop_by_hop(struct head *head);
 bool method_is_idempotent(struct slice method);
 /* The target without its query. */
 struct slice head_path(const struct head *head);
-/* A Host without its port. */
-struct slice host_name(struct slice host);
 
 /* A copy that owns its text, and outlives the event that reported the head. */
 struct head *head_clone(const struct head *head);

@@ -65,7 +65,7 @@ bool request_is_refused(const struct head *head, struct failure *failure) {
         *failure = (struct failure){CAUSE_REFUSED, "CONNECT is not supported", .status = 405};
     else if (!slice_starts_with(head->target, SLICE("/")) && !asks_of_server)
         *failure = (struct failure){CAUSE_MALFORMED, "the target is not a path", .status = 400};
-    else if (!is_host(head->host))
+    else if (!is_host_value(head->host))
         *failure = (struct failure){CAUSE_MALFORMED, "the host is not valid", .status = 400};
     else
         return false;
