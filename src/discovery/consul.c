@@ -71,7 +71,7 @@ static bool has_check(const json_t *instance, const char *status) {
 }
 
 /* As in Consul's own DNS, an instance with a warning still serves, with the weight that it has for that. */
-static void add_instance(struct roster *roster, const json_t *instance, bool uses_weights) {
+static void add_instance(struct listing *listing, const json_t *instance, bool uses_weights) {
     const json_t *node = json_object_get(instance, "Node");
     const json_t *service = json_object_get(instance, "Service");
     const json_t *given = json_object_get(json_object_get(service, "Weights"),
@@ -81,16 +81,16 @@ static void add_instance(struct roster *roster, const json_t *instance, bool use
         return;
     const char *host = text_of(*text_of(service, "Address") ? service : node, "Address");
     char *name = text_format("%s/%s", text_of(node, "Node"), text_of(service, "ID"));
-    const char *problem = roster_add_host(roster, name, host, integer_of(service, "Port"), weight);
+    const char *problem = listing_add_host(listing, name, host, integer_of(service, "Port"), weight);
     if (problem)
-        roster_skip(roster, slice_of(name), problem);
+        listing_skip(listing, slice_of(name), problem);
     free(name);
 }
 
-static void consul_list(void *state, struct roster *roster) {
+static void consul_list(void *state, struct listing *listing) {
     const struct consul *consul = state;
     for (size_t i = 0; i < json_array_size(consul->instances); i++)
-        add_instance(roster, json_array_get(consul->instances, i), source_options(consul->source)->weights);
+        add_instance(listing, json_array_get(consul->instances, i), source_options(consul->source)->weights);
 }
 
 static void *consul_open(struct source *source) {

@@ -144,20 +144,20 @@ static void etcd_start(void *state) {
     post(etcd, "/v3/auth/authenticate", (struct registry_request){.body = login, .on_reply = on_token});
 }
 
-static const char *add_value(struct roster *roster, struct slice name, struct slice value) {
+static const char *add_value(struct listing *listing, struct slice name, struct slice value) {
     if (!slice_starts_with(value, SLICE("{")))
-        return roster_add(roster, name, value, 1);
+        return listing_add(listing, name, value, 1);
     json_t *record = json_loadb(value.data, value.length, 0, NULL);
     const json_t *weight = json_object_get(record, "weight");
     const char *address = text_of(record, "address");
     const char *problem =
-        *address ? roster_add(roster, name, slice_of(address), weight ? json_number_value(weight) : 1)
+        *address ? listing_add(listing, name, slice_of(address), weight ? json_number_value(weight) : 1)
                  : "it must be host:port, or JSON with an \"address\"";
     json_decref(record);
     return problem;
 }
 
-static void etcd_list(void *state, struct roster *roster) {
+static void etcd_list(void *state, struct listing *listing) {
     const struct etcd *etcd = state;
     size_t prefix_length = strlen(source_options(etcd->source)->prefix);
     const char *encoded_key;
@@ -166,9 +166,9 @@ static void etcd_list(void *state, struct roster *roster) {
         struct buffer key = from_base64(slice_of(encoded_key));
         struct buffer value = from_base64(slice_of(json_string_value(encoded_value)));
         struct slice name = slice_after(buffer_bytes(&key), SMALLER(prefix_length, buffer_length(&key)));
-        const char *problem = add_value(roster, name, strip_value(buffer_bytes(&value)));
+        const char *problem = add_value(listing, name, strip_value(buffer_bytes(&value)));
         if (problem)
-            roster_skip(roster, buffer_bytes(&key), problem);
+            listing_skip(listing, buffer_bytes(&key), problem);
         buffer_clear(&key);
         buffer_clear(&value);
     }

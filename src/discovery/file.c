@@ -120,15 +120,15 @@ static void file_start(void *state) {
     uv_queue_work(file->source->loop, &file->work, look, on_looked);
 }
 
-static void file_list(void *state, struct roster *roster) {
+static void file_list(void *state, struct listing *listing) {
     const struct reading *good = &((const struct file *)state)->good;
     for (size_t i = 0; i < good->count; i++)
-        roster_append(roster, &good->members[i]);
+        listing_append(listing, &good->members[i]);
     for (size_t i = 0; i < good->faults.count; i++) {
         const struct fault *fault = &good->faults.items[i];
         char *place = fault_place(fault);
         if (!fault->is_warning)
-            roster_skip(roster, slice_of(place), fault->message);
+            listing_skip(listing, slice_of(place), fault->message);
         free(place);
     }
 }

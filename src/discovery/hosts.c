@@ -69,8 +69,7 @@ static void start_lookups(struct hosts *hosts) {
 static void on_round(struct deadline *deadline) {
     struct hosts *hosts = CONTAINER_OF(deadline, struct hosts, next_round);
     hosts->last_round_ms = clock_now_ms();
-    struct list *list = &hosts->all;
-    LIST_EACH(link, list) {
+    LIST_EACH(link, &hosts->all) {
         struct host *host = CONTAINER_OF(link, struct host, link);
         if (!host->query && !list_is_linked(&host->waiting_link))
             list_append(&hosts->waiting, &host->waiting_link);
@@ -118,8 +117,7 @@ struct hosts *hosts_new(struct dns *dns, void (*on_change)(void *context), void 
 }
 
 void hosts_free(struct hosts *hosts) {
-    struct list *list = &hosts->all;
-    LIST_EACH(link, list)
+    LIST_EACH(link, &hosts->all)
         host_free(CONTAINER_OF(link, struct host, link));
     deadline_cancel(&hosts->next_round);
     free(hosts);
@@ -135,8 +133,7 @@ const struct host_addresses *hosts_use(struct hosts *hosts, struct slice name, b
 }
 
 void hosts_sweep(struct hosts *hosts) {
-    struct list *list = &hosts->all;
-    LIST_EACH(link, list) {
+    LIST_EACH(link, &hosts->all) {
         struct host *host = CONTAINER_OF(link, struct host, link);
         if (host->is_used)
             host->is_used = false;

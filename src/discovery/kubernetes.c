@@ -144,7 +144,7 @@ static json_int_t find_port(const json_t *slice, const char *wanted) {
     return count ? 0 : (json_int_t)number; /* A headless Service need not declare ports. */
 }
 
-static void add_slice(struct roster *roster, const json_t *slice, const char *wanted_port) {
+static void add_slice(struct listing *listing, const json_t *slice, const char *wanted_port) {
     json_int_t port = find_port(slice, wanted_port);
     const json_t *endpoints = json_object_get(slice, "endpoints");
     for (size_t i = 0; i < json_array_size(endpoints); i++) {
@@ -155,19 +155,19 @@ static void add_slice(struct roster *roster, const json_t *slice, const char *wa
         const char *pod = text_is(owner, "kind", "Pod") ? text_of(owner, "name") : "";
         const char *host = json_string_value(json_array_get(json_object_get(endpoint, "addresses"), 0));
         const char *problem =
-            port ? roster_add_host(roster, pod, host ? host : "", port, 1)
+            port ? listing_add_host(listing, pod, host ? host : "", port, 1)
                  : "set port to the name of one of the Service's ports, or to its targetPort";
         if (problem)
-            roster_skip(roster, slice_of(*pod ? pod : metadata_of(slice, "name")), problem);
+            listing_skip(listing, slice_of(*pod ? pod : metadata_of(slice, "name")), problem);
     }
 }
 
-static void kubernetes_list(void *state, struct roster *roster) {
+static void kubernetes_list(void *state, struct listing *listing) {
     const struct kubernetes *kubernetes = state;
     const char *name;
     const json_t *slice;
     json_object_foreach(kubernetes->slices, name, slice) {
-        add_slice(roster, slice, source_options(kubernetes->source)->port);
+        add_slice(listing, slice, source_options(kubernetes->source)->port);
     }
 }
 

@@ -143,14 +143,14 @@ static struct members arrange(const struct members *all, size_t static_count) {
 /* Also makes `hosts` follow just the hostnames that are in use. */
 static struct members compose(struct membership *membership) {
     const struct pool_config *pool = membership->pool;
-    const struct roster *roster = membership->source ? &membership->source->roster : &(struct roster){0};
-    struct members all = {.capacity = pool->backends.count + roster->count};
+    const struct listing *listing = membership->source ? &membership->source->listing : &(struct listing){0};
+    struct members all = {.capacity = pool->backends.count + listing->count};
     all.items = memory_resize(NULL, all.capacity, sizeof *all.items);
     for (size_t i = 0; i < pool->backends.count; i++)
         add_backend(membership, &all, &pool->backends.items[i], false);
     size_t static_count = all.count;
-    for (size_t i = 0; i < roster->count; i++)
-        add_backend(membership, &all, &roster->items[i], roster->hostnames_are_absolute);
+    for (size_t i = 0; i < listing->count; i++)
+        add_backend(membership, &all, &listing->items[i], listing->hostnames_are_absolute);
     hosts_sweep(membership->hosts);
     struct members list = arrange(&all, static_count);
     free(all.items);

@@ -3,10 +3,10 @@ core_sources += files(
   'endpoint.c',
   'file.c',
   'hosts.c',
+  'listing.c',
   'membership.c',
   'poller.c',
   'record.c',
-  'roster.c',
   'source.c',
   'srv.c',
 )

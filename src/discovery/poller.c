@@ -34,8 +34,7 @@ static void watch_close(struct watch *watch) {
 }
 
 static struct watch *watch_find(struct poller *poller, int fd) {
-    struct list *list = &poller->watches;
-    LIST_EACH(link, list) {
+    LIST_EACH(link, &poller->watches) {
         struct watch *watch = CONTAINER_OF(link, struct watch, link);
         if (watch->fd == fd)
             return watch;
@@ -71,7 +70,6 @@ void poller_watch(struct poller *poller, int fd, bool readable, bool writable) {
 
 void poller_close(struct poller *poller) {
     deadline_cancel(&poller->timeout);
-    struct list *list = &poller->watches;
-    LIST_EACH(link, list)
+    LIST_EACH(link, &poller->watches)
         watch_close(CONTAINER_OF(link, struct watch, link));
 }

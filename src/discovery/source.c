@@ -73,43 +73,43 @@ static uint64_t probation_left_ms(const struct source *source) {
     return source->recovered_ms ? time_until(source->recovered_ms + PROBATION_MS) : 0;
 }
 
-static const char *passed_limit(const struct pool_config *pool, const struct roster *roster) {
-    struct room room = roster->is_overfull ? (struct room){0} : ROOM_WHOLE;
+static const char *passed_limit(const struct pool_config *pool, const struct listing *listing) {
+    struct room room = listing->is_overfull ? (struct room){0} : ROOM_WHOLE;
     const char *limit = NULL;
     for (size_t i = 0; !limit && i < pool->backends.count; i++)
         limit = room_take(&room, pool, pool->backends.items[i].weight);
-    for (size_t i = 0; !limit && i < roster->count; i++)
-        limit = room_take(&room, pool, roster->items[i].weight);
+    for (size_t i = 0; !limit && i < listing->count; i++)
+        limit = room_take(&room, pool, listing->items[i].weight);
     return limit;
 }
 
-/* Returns NULL, or why the roster cannot replace the last good one. Release it with free(). */
-static char *find_objection(const struct source *source, const struct roster *roster) {
-    const char *limit = passed_limit(source->pool, roster);
+/* Returns NULL, or why the listing cannot replace the last good one. Release it with free(). */
+static char *find_objection(const struct source *source, const struct listing *listing) {
+    const char *limit = passed_limit(source->pool, listing);
     if (limit)
         return text_format("refused a list with more than %s", limit);
-    if (roster->skipped && !roster->count)
-        return text_format("refused a list with no valid record: %s", roster->first_skip);
+    if (listing->skipped && !listing->count)
+        return text_format("refused a list with no valid record: %s", listing->first_skip);
     return NULL;
 }
 
-static void adopt(struct source *source, struct roster *roster) {
-    struct roster *last = &source->roster;
-    if (roster->skipped &&
-        (roster->skipped != last->skipped || strcmp(roster->first_skip, last->first_skip) != 0)) {
-        char *message = roster->skipped == 1 ? text_format("skipped %s", roster->first_skip)
-                                             : text_format("skipped %zu records, the first being %s",
-                                                           roster->skipped, roster->first_skip);
+static void adopt(struct source *source, struct listing *listing) {
+    struct listing *last = &source->listing;
+    if (listing->skipped &&
+        (listing->skipped != last->skipped || strcmp(listing->first_skip, last->first_skip) != 0)) {
+        char *message = listing->skipped == 1 ? text_format("skipped %s", listing->first_skip)
+                                              : text_format("skipped %zu records, the first being %s",
+                                                            listing->skipped, listing->first_skip);
         report(source, message);
         free(message);
     }
-    if (!source->has_data || !roster_equals(roster, last)) {
+    if (!source->has_data || !listing_equals(listing, last)) {
         source->updates++;
         source->on_change(source->context);
     }
-    roster_clear(last);
-    *last = *roster;
-    *roster = (struct roster){0};
+    listing_clear(last);
+    *last = *listing;
+    *listing = (struct listing){0};
     source->has_data = true;
     source->is_refused = false;
     if (!source->is_failing)
@@ -119,22 +119,22 @@ static void adopt(struct source *source, struct roster *roster) {
 
 static void on_list_due(struct deadline *deadline) {
     struct source *source = CONTAINER_OF(deadline, struct source, next_list);
-    struct roster roster = {0};
-    source->type->list(source->state, &roster);
+    struct listing listing = {0};
+    source->type->list(source->state, &listing);
     source->listed_ms = clock_now_ms();
-    roster_finish(&roster, &source->pool->placement);
-    char *objection = find_objection(source, &roster);
+    listing_finish(&listing, &source->pool->placement);
+    char *objection = find_objection(source, &listing);
     if (objection) {
         count_error(source, objection);
         source->is_refused = true;
-    } else if (!roster.count && source->roster.count && source->type->is_watched &&
+    } else if (!listing.count && source->listing.count && source->type->is_watched &&
                probation_left_ms(source)) {
         deadline_set(deadline, LIST_INTERVAL_MS);
     } else {
-        adopt(source, &roster);
+        adopt(source, &listing);
     }
     free(objection);
-    roster_clear(&roster);
+    listing_clear(&listing);
 }
 
 static void schedule_list(struct source *source) {
@@ -225,7 +225,7 @@ struct source *source_new(uv_loop_t *loop, struct dns *dns, void (*on_change)(vo
 void source_configure(struct source *source, const struct pool_config *pool) {
     bool is_same = source->pool && same_options(source_options(source), &pool->discovery);
     source->pool = pool;
-    roster_finish(&source->roster, &pool->placement);
+    listing_finish(&source->listing, &pool->placement);
     if (is_same) {
         if (source->listed_ms) /* What was refused or skipped may fit now. */
             schedule_list(source);
@@ -244,7 +244,7 @@ void source_free(struct source *source) {
     if (!source)
         return;
     stop(source);
-    roster_clear(&source->roster);
+    listing_clear(&source->listing);
     free(source);
 }
 
@@ -257,8 +257,8 @@ struct discovery_status source_status(const struct source *source) {
         .last_error = source->last_error[0] ? source->last_error : NULL,
         .has_data = source->has_data,
         .age_ms = source->has_data && !is_live ? clock_now_ms() - source->current_ms : 0,
-        .members = source->roster.count,
-        .skipped = source->roster.skipped,
+        .members = source->listing.count,
+        .skipped = source->listing.skipped,
         .updates = source->updates,
         .errors = source->errors,
     };

@@ -8,8 +8,8 @@
 
 #include "base/deadline.h"
 #include "discovery/dns.h"
+#include "discovery/listing.h"
 #include "discovery/membership.h"
-#include "discovery/roster.h"
 
 struct source;
 
@@ -19,7 +19,7 @@ struct source_type {
     /* Begins an attempt to follow the registry. */
     void (*start)(void *state);
     /* Emits what it last knew in full. Called some time after source_changed(). */
-    void (*list)(void *state, struct roster *roster);
+    void (*list)(void *state, struct listing *listing);
     /* Frees `state`, perhaps later in the loop, and never uses the source again. */
     void (*close)(void *state);
 };
@@ -32,7 +32,7 @@ struct source {
     uv_loop_t *loop;
     struct dns *dns;
     const struct pool_config *pool;
-    struct roster roster; /* The last good list. */
+    struct listing listing; /* The last good list. */
 
     const struct source_type *type;
     void *state;
@@ -45,10 +45,10 @@ struct source {
     char last_error[SOURCE_ERROR_SIZE];
 };
 
-/* For the owner. `on_change` follows a new roster, and the first failure. */
+/* For the owner. `on_change` follows a new listing, and the first failure. */
 struct source *source_new(uv_loop_t *loop, struct dns *dns, void (*on_change)(void *context), void *context);
 /* `pool` has a source, and the previous one is still valid. A source whose options changed starts afresh,
- * but keeps its roster until it has a new one. */
+ * but keeps its listing until it has a new one. */
 void source_configure(struct source *source, const struct pool_config *pool);
 void source_free(struct source *source);
 struct discovery_status source_status(const struct source *source);

@@ -48,21 +48,21 @@ static void srv_start(void *state) {
     srv->query = dns_find_service(srv->source->dns, source_options(srv->source)->name, on_records, srv);
 }
 
-static void srv_list(void *state, struct roster *roster) {
+static void srv_list(void *state, struct listing *listing) {
     const struct srv *srv = state;
     uint16_t lowest = UINT16_MAX;
     for (size_t i = 0; i < srv->count; i++)
         lowest = SMALLER(lowest, srv->records[i].priority);
-    roster->hostnames_are_absolute = true;
+    listing->hostnames_are_absolute = true;
     for (size_t i = 0; i < srv->count; i++) {
         const struct service_record *record = &srv->records[i];
         double weight = source_options(srv->source)->weights ? LARGER(record->weight, 1) : 1;
         /* The target "." says that the service is not offered. */
         if (record->priority != lowest || !record->target[0])
             continue;
-        const char *problem = roster_add_host(roster, "", record->target, record->port, weight);
+        const char *problem = listing_add_host(listing, "", record->target, record->port, weight);
         if (problem)
-            roster_skip(roster, slice_of(record->target), problem);
+            listing_skip(listing, slice_of(record->target), problem);
     }
 }
 

@@ -237,42 +237,42 @@ static void zookeeper_start(void *state) {
     endpoint_find(&zookeeper->endpoint, endpoint_choice(&zookeeper->endpoint));
 }
 
-static const char *add_json(struct roster *roster, const json_t *record) {
+static const char *add_json(struct listing *listing, const json_t *record) {
     const json_t *serverset = json_object_get(record, "serviceEndpoint");
     if (serverset) {
         if (json_object_get(record, "status") && !text_is(record, "status", "ALIVE"))
             return NULL;
-        return roster_add_host(roster, "", text_of(serverset, "host"), integer_of(serverset, "port"), 1);
+        return listing_add_host(listing, "", text_of(serverset, "host"), integer_of(serverset, "port"), 1);
     }
     if (!*text_of(record, "address"))
         return "it must hold host:port, or Curator or serverset JSON";
     if (json_is_false(json_object_get(record, "enabled")))
         return NULL;
     json_int_t port = integer_of(record, "port");
-    return roster_add_host(roster, "", text_of(record, "address"),
-                           port ? port : integer_of(record, "sslPort"), 1);
+    return listing_add_host(listing, "", text_of(record, "address"),
+                            port ? port : integer_of(record, "sslPort"), 1);
 }
 
-static const char *add_child(struct roster *roster, const json_t *child) {
+static const char *add_child(struct listing *listing, const json_t *child) {
     if (!json_is_string(child))
         return json_integer_value(child) == ZNOAUTH ? "it may not be read" : "it is larger than 16 KiB";
     struct slice value = strip_value((struct slice){json_string_value(child), json_string_length(child)});
     if (!slice_starts_with(value, SLICE("{")))
-        return roster_add(roster, SLICE_EMPTY, value, 1);
+        return listing_add(listing, SLICE_EMPTY, value, 1);
     json_t *record = json_loadb(value.data, value.length, 0, NULL);
-    const char *problem = add_json(roster, record);
+    const char *problem = add_json(listing, record);
     json_decref(record);
     return problem;
 }
 
-static void zookeeper_list(void *state, struct roster *roster) {
+static void zookeeper_list(void *state, struct listing *listing) {
     const struct zookeeper *zookeeper = state;
     const char *name;
     const json_t *child;
     json_object_foreach(zookeeper->children, name, child) {
-        const char *problem = add_child(roster, child);
+        const char *problem = add_child(listing, child);
         if (problem)
-            roster_skip(roster, slice_of(name), problem);
+            listing_skip(listing, slice_of(name), problem);
     }
 }
 

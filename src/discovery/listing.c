@@ -1,4 +1,4 @@
-#include "discovery/roster.h"
+#include "discovery/listing.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -16,7 +16,7 @@ static const char *check_name(struct slice name) {
     return is_text(name) ? NULL : "its name is not UTF-8";
 }
 
-const char *roster_add(struct roster *roster, struct slice name, struct slice address, double weight) {
+const char *listing_add(struct listing *listing, struct slice name, struct slice address, double weight) {
     struct member_config member = {.weight = weight};
     const char *problem = address_parse(&member.address, address);
     if (problem)
@@ -30,34 +30,34 @@ const char *roster_add(struct roster *roster, struct slice name, struct slice ad
     if (problem)
         return problem;
     put_slice(member.name, name.length ? name : slice_of(member.address.text));
-    roster_append(roster, &member);
+    listing_append(listing, &member);
     return NULL;
 }
 
-const char *roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port,
-                            double weight) {
+const char *listing_add_host(struct listing *listing, const char *name, const char *host, int64_t port,
+                             double weight) {
     bool is_bare_v6 = strchr(host, ':') && host[0] != '[';
     char *address = text_format(is_bare_v6 ? "[%s]:%" PRId64 : "%s:%" PRId64, host, port);
-    const char *problem = roster_add(roster, slice_of(name), slice_of(address), weight);
+    const char *problem = listing_add(listing, slice_of(name), slice_of(address), weight);
     free(address);
     return problem;
 }
 
-void roster_append(struct roster *roster, const struct member_config *member) {
-    if (roster->count > RINGWAY_MAX_MEMBERS) { /* It is already sure to be refused. */
-        roster->is_overfull = true;
+void listing_append(struct listing *listing, const struct member_config *member) {
+    if (listing->count > RINGWAY_MAX_MEMBERS) { /* It is already sure to be refused. */
+        listing->is_overfull = true;
         return;
     }
-    if (roster->count == roster->capacity) {
-        roster->capacity = LARGER(2 * roster->capacity, 8);
-        roster->items = memory_resize(roster->items, roster->capacity, sizeof *roster->items);
+    if (listing->count == listing->capacity) {
+        listing->capacity = LARGER(2 * listing->capacity, 8);
+        listing->items = memory_resize(listing->items, listing->capacity, sizeof *listing->items);
     }
-    roster->items[roster->count++] = *member;
+    listing->items[listing->count++] = *member;
 }
 
-void roster_skip(struct roster *roster, struct slice name, const char *why) {
-    if (roster->skipped++ == 0)
-        snprintf(roster->first_skip, sizeof roster->first_skip, "%.*s: %s",
+void listing_skip(struct listing *listing, struct slice name, const char *why) {
+    if (listing->skipped++ == 0)
+        snprintf(listing->first_skip, sizeof listing->first_skip, "%.*s: %s",
                  SLICE_FORMAT(slice_first(name, MEMBER_NAME_SIZE)), why);
 }
 
@@ -71,26 +71,26 @@ static int compare_members(const void *left, const void *right) {
     return order ? order : (a->weight < b->weight) - (a->weight > b->weight);
 }
 
-static bool is_placeable(struct roster *roster, const struct ringway_options *placement,
+static bool is_placeable(struct listing *listing, const struct ringway_options *placement,
                          const struct member_config *member) {
     struct ringway_error error;
     struct ringway_member alone = {.name = member->name, .weight = member->weight};
     if (ringway_validate(placement, &alone, 1, &error))
         return true;
-    roster_skip(roster, slice_of(member->name), error.message);
+    listing_skip(listing, slice_of(member->name), error.message);
     return false;
 }
 
-void roster_finish(struct roster *roster, const struct ringway_options *placement) {
-    if (roster->count)
-        qsort(roster->items, roster->count, sizeof *roster->items, compare_members);
+void listing_finish(struct listing *listing, const struct ringway_options *placement) {
+    if (listing->count)
+        qsort(listing->items, listing->count, sizeof *listing->items, compare_members);
     size_t kept = 0;
-    for (size_t i = 0; i < roster->count; i++) {
-        bool is_repeat = kept && strcmp(roster->items[kept - 1].name, roster->items[i].name) == 0;
-        if (!is_repeat && is_placeable(roster, placement, &roster->items[i]))
-            roster->items[kept++] = roster->items[i];
+    for (size_t i = 0; i < listing->count; i++) {
+        bool is_repeat = kept && strcmp(listing->items[kept - 1].name, listing->items[i].name) == 0;
+        if (!is_repeat && is_placeable(listing, placement, &listing->items[i]))
+            listing->items[kept++] = listing->items[i];
     }
-    roster->count = kept;
+    listing->count = kept;
 }
 
 bool member_config_equals(const struct member_config *a, const struct member_config *b) {
@@ -98,16 +98,16 @@ bool member_config_equals(const struct member_config *a, const struct member_con
            a->weight == b->weight && a->drain == b->drain;
 }
 
-bool roster_equals(const struct roster *a, const struct roster *b) {
+bool listing_equals(const struct listing *a, const struct listing *b) {
     bool equal = a->count == b->count && a->hostnames_are_absolute == b->hostnames_are_absolute;
     for (size_t i = 0; equal && i < a->count; i++)
         equal = member_config_equals(&a->items[i], &b->items[i]);
     return equal;
 }
 
-void roster_clear(struct roster *roster) {
-    free(roster->items);
-    *roster = (struct roster){0};
+void listing_clear(struct listing *listing) {
+    free(listing->items);
+    *listing = (struct listing){0};
 }
 
 const char *room_take(struct room *room, const struct pool_config *pool, double weight) {

@@ -7,8 +7,8 @@ enum {
     SOURCE_ERROR_SIZE = 512
 };
 
-/* A zeroed roster is empty. */
-struct roster {
+/* A zeroed listing is empty. */
+struct listing {
     struct member_config *items;
     size_t count, capacity, skipped;
     bool hostnames_are_absolute, is_overfull;
@@ -16,18 +16,18 @@ struct roster {
 };
 
 /* Returns NULL, or why the backend is not valid. An empty name stands for the address. */
-const char *roster_add(struct roster *roster, struct slice name, struct slice address, double weight);
+const char *listing_add(struct listing *listing, struct slice name, struct slice address, double weight);
 /* The same for a host and a port that come apart. */
-const char *roster_add_host(struct roster *roster, const char *name, const char *host, int64_t port,
-                            double weight);
-void roster_append(struct roster *roster, const struct member_config *member);
+const char *listing_add_host(struct listing *listing, const char *name, const char *host, int64_t port,
+                             double weight);
+void listing_append(struct listing *listing, const struct member_config *member);
 /* Counts a bad record. */
-void roster_skip(struct roster *roster, struct slice name, const char *why);
+void listing_skip(struct listing *listing, struct slice name, const char *why);
 /* Sorts by name and leaves one backend of each, whatever order they came in. Skips those whose weight the
  * placement does not take. */
-void roster_finish(struct roster *roster, const struct ringway_options *placement);
-bool roster_equals(const struct roster *a, const struct roster *b);
-void roster_clear(struct roster *roster);
+void listing_finish(struct listing *listing, const struct ringway_options *placement);
+bool listing_equals(const struct listing *a, const struct listing *b);
+void listing_clear(struct listing *listing);
 
 bool member_config_equals(const struct member_config *a, const struct member_config *b);
 
