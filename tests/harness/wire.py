@@ -139,7 +139,7 @@ class Wire:
                 self.socket._sslobj.shutdown()  # unwrap() would stop decrypting what is still to come.
 
     def half_close(self):
-        with self._lock:
+        with self._lock, contextlib.suppress(OSError):
             self._notify_close()
             socket.socket.shutdown(self.socket, socket.SHUT_WR)
 
