@@ -139,6 +139,14 @@ def test_check_lists_every_fault(tmp_path):
     assert {each["line"]: each["severity"] for each in verdict["faults"]} == {2: "error", 4: "error"}
 
 
+def test_check_reads_the_files_that_a_config_names(lab):
+    certificates = [{"cert": "absent.pem", "key": "absent.key"}]
+    proxy = lab.prepare({"pools": {"web": pool()}}, listener={"certificates": certificates})
+    done = run("check", proxy.config_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "absent.pem" in done.stderr
+
+
 @pytest.mark.parametrize("web, words", [
     (pool(discovery={"type": "srv", "name": "_web._tcp.site.test"}), "srv discovery may add"),
     (pool([{"address": "cache.test:80"}]), "several addresses"),

@@ -10,3 +10,6 @@ foreach name : ['vectors', 'properties', 'limits']
     timeout: 300,
   )
 endforeach
+
+# Built here so that the compiler's warnings and clang-tidy cover it.
+executable('owner', meson.project_source_root() / 'examples' / 'owner.c', dependencies: placement_dep)
