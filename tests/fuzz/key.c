@@ -1,0 +1,75 @@
+/* Routes any request, takes each kind of key from it, and forwards it. What follows the head is its body. */
+#include "config/faults.h"
+#include "http/http1/parser.h"
+#include "proxy/forwarding.h"
+#include "proxy/router.h"
+#include "target.h"
+
+static const char config_text[] =
+    "listen = ':1'\n"
+    "trusted_proxies = ['127.0.0.0/8', 'fd00::/8']\n"
+    "routes = [{host = '*.a.b', path_prefix = '/a/b', pool = 'a'}, {host = 'a.b', pool = 'b'},\n"
+    "          {path_prefix = '/a/', pool = 'c'}, {path_prefix = '/b', pool = 'd'}, {pool = 'e'}]\n"
+    "pools.a = {backends = 'a:1', key = ['header:k', 'cookie:k', 'query:k', 'uri']}\n"
+    "pools.b = {backends = 'a:1', key = ['segment:2 + host', 'path:2 + text:x']}\n"
+    "pools.c = {backends = 'a:1', key = ['json:/a/0/b~1:8', 'json:/k', 'client_ip']}\n"
+    "pools.d = {backends = 'a:1', key = ['sticky:k + query:k', 'path']}\n"
+    "pools.e = {backends = 'a:1', key = 'sticky:k', request_headers = {set = {k = 'v'}, remove = 'j'}}\n";
+
+/* Whatever a client claims, the backend gets one X-Forwarded-For, which ends in the real peer. */
+static void check_forwarded(struct stream *stream, const struct head *head) {
+    size_t lists = 0;
+    for (const struct field *field = head->fields.items; field < head->fields.items + head->fields.count;
+         field++) {
+        require(field->kind != FIELD_FORWARDED_ALIAS);
+        if (field->kind == FIELD_FORWARDED_FOR) {
+            lists++;
+            require(field->value.length >= 9 && memcmp(slice_end(field->value) - 9, "127.0.0.1", 9) == 0);
+        }
+    }
+    require(lists == 1 && head->host.length);
+}
+
+static void use_pool(const struct pool_config *pool, const struct head *request, const struct origin *origin,
+                     struct slice body) {
+    struct key key = {0};
+    if (!key_extract(&key, pool, &(struct key_input){request, &origin->client, NULL})) {
+        require(!buffer_length(&key.bytes));
+        require(key_extract(&key, pool, &(struct key_input){request, &origin->client, &body}));
+    }
+    require(buffer_length(&key.bytes) > 0); /* Each pool's last source is always present. */
+    struct stream backend = {.ops = &(struct stream_ops){.send_head = check_forwarded}};
+    forward_request(
+        &backend, request,
+        &(struct forwarding){.pool = pool, .origin = origin, .backend_authority = "a:1", .key = &key});
+    buffer_clear(&key.bytes);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+    static struct config *config;
+    static struct router *router;
+    static struct http1_piece piece;
+    if (!config) {
+        static struct faults faults;
+        config = config_parse("/ringway.toml", slice_of(config_text), &faults);
+        require(config);
+        router = router_new(config);
+    }
+    struct slice input = {(const char *)data, size};
+    struct http1_parser parser;
+    http1_parser_reset(&parser);
+    if (!size)
+        return 0;
+    http1_parse_request(&parser, input, &piece);
+    if (piece.kind != HTTP1_HEAD)
+        return 0;
+
+    struct head *request = head_clone(&piece.head);
+    struct ip peer = ip_from_v4((uint8_t[]){127, 0, 0, 1});
+    struct origin origin = origin_of(request, &peer, false, config);
+    require(router_match(router, request->host, head_path(request)));
+    for (size_t i = 0; i < config->pools.count; i++)
+        use_pool(&config->pools.items[i], request, &origin, slice_after(input, piece.used));
+    head_free(request);
+    return 0;
+}
