@@ -47,3 +47,4 @@ if get_option('tests').allowed()
   subdir('tests')
 endif
 subdir('bench')
+subdir('dist')

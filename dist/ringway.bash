@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Completes ringway's commands and options. Readline completes the files.
+
+_ringway() {
+    local word=$2 previous=$3 choices
+    if ((COMP_CWORD == 1)); then
+        choices="run check route diff --help --version"
+    elif [[ $previous == --pool || $previous == --next ]]; then
+        return
+    elif [[ $word == -* ]]; then
+        case ${COMP_WORDS[1]} in
+        check) choices="--json" ;;
+        route) choices="--pool --next --json" ;;
+        diff) choices="--pool --keys --json" ;;
+        esac
+        choices+=" --help --version"
+    else
+        compopt -o default
+        return
+    fi
+    mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$word")
+}
+
+complete -F _ringway ringway
