@@ -36,6 +36,10 @@ void log_stop(void) {
     writer = NULL;
 }
 
+uint64_t log_dropped(void) {
+    return writer ? writer_dropped(writer) : 0;
+}
+
 char *put_timestamp(char *out) {
     static _Thread_local time_t second;
     static _Thread_local char text[sizeof "2027-01-02T03:04:05."];

@@ -10,6 +10,8 @@
 /* Between these two calls, lines are queued and never block. */
 void log_start(void);
 void log_stop(void);
+/* Lines lost to a full queue or a failed write. */
+uint64_t log_dropped(void);
 
 /* A change of state. Always written. */
 void log_info(const char *format, ...) PRINTF_LIKE(1, 2);

@@ -40,6 +40,7 @@ static const char *const phrases[] = {
     [502] = "Bad Gateway",
     [503] = "Service Unavailable",
     [504] = "Gateway Timeout",
+    [505] = "HTTP Version Not Supported",
 };
 
 struct slice status_phrase(unsigned status) {

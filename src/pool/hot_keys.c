@@ -28,8 +28,10 @@ void hot_keys_init(struct hot_keys *keys) {
 }
 
 void hot_keys_clear(struct hot_keys *keys) {
-    pthread_mutex_destroy(&keys->lock);
+    pthread_mutex_lock(&keys->lock);
     free(keys->periods);
+    keys->periods = NULL;
+    pthread_mutex_unlock(&keys->lock);
 }
 
 uint64_t key_hash(struct slice key) {

@@ -31,6 +31,7 @@ struct hot_key_sampler {
 };
 
 void hot_keys_init(struct hot_keys *keys);
+/* Forgets every key, and frees its memory. */
 void hot_keys_clear(struct hot_keys *keys);
 
 /* Counts a request, and returns whether to give its key to hot_keys_add(). */

@@ -22,6 +22,7 @@ struct keeper {
     struct membership *membership;
     struct monitor *monitor;
     struct roster *roster;
+    uint64_t keying; /* The fingerprint of the pool without its members. */
     bool changed, staged;
 };
 
@@ -123,8 +124,14 @@ static void on_applied(struct task *task) {
     if (!self.has_new_settings)
         return;
     retire(&self.replaced);
-    for (size_t i = 0; i < pool_count(&self.live); i++)
-        self.live.keepers[i]->staged = false;
+    for (size_t i = 0; i < pool_count(&self.live); i++) {
+        struct keeper *keeper = self.live.keepers[i];
+        uint64_t keying = config_fingerprint(pool_config(&self.live, i), NULL, 0);
+        if (keeper->keying != keying)
+            hot_keys_clear(&keeper->pool->hot_keys); /* The old ones may be of a kind not to be shown. */
+        keeper->keying = keying;
+        keeper->staged = false;
+    }
     self.on_live();
 }
 
