@@ -1,6 +1,7 @@
 #include "cli/preview.h"
 
 #include "base/memory.h"
+#include "base/syntax.h"
 
 bool preview_serves(const struct pool_config *pool, const struct member_config *backend) {
     return !backend->drain || !pool->failover;
@@ -75,15 +76,6 @@ void preview_close(struct preview *preview) {
     free(preview->members);
 }
 
-static char *put_host(char *out, struct slice host) {
-    bool in_brackets = false;
-    for (size_t i = 0; i < host.length && (in_brackets || host.data[i] != ':'); i++) {
-        in_brackets = host.data[i] == '[' || (in_brackets && host.data[i] != ']');
-        *out++ = ascii_lower(host.data[i]);
-    }
-    return out;
-}
-
 struct slice preview_key(struct preview *preview, struct slice value) {
     struct ip ip;
     if (preview->trims_keys)
@@ -93,7 +85,7 @@ struct slice preview_key(struct preview *preview, struct slice value) {
     if (preview->only_part->kind == KEY_CLIENT_IP && ip_parse(&ip, value))
         return slice_between(preview->key, put_ip(preview->key, &ip));
     if (preview->only_part->kind == KEY_HOST && value.length <= sizeof preview->key)
-        return slice_between(preview->key, put_host(preview->key, value));
+        return slice_between(preview->key, put_lower(preview->key, host_name(value)));
     return value;
 }
 
