@@ -1,0 +1,43 @@
+"""Starts programs/backend.c and reads its counters while it runs."""
+
+import mmap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .machine import Process, own_program
+from .traffic import Traffic
+
+# The fields of `struct counters`.
+COUNTERS = ("port", "requests", "connections", "unforwarded", "wrong_size", "misses", "peak_inflight")
+
+
+class Backends:
+    def __init__(self, shared: mmap.mmap) -> None:
+        self._words = memoryview(shared).cast("Q")
+
+    def each(self, counter: str) -> list[int]:
+        return list(self._words[COUNTERS.index(counter)::len(COUNTERS)])
+
+    def total(self, counter: str) -> int:
+        return sum(self.each(counter))
+
+    def reset(self) -> None:
+        """Only while no request is in flight."""
+        for place in range(len(self._words)):
+            if COUNTERS[place % len(COUNTERS)] != "port":
+                self._words[place] = 0
+
+
+@contextmanager
+def start_backends(folder: Path, traffic: Traffic, **cache_settings: int) -> Iterator[Backends]:
+    file = folder / "counters"
+    file.write_bytes(bytes(8 * len(COUNTERS) * traffic.backends))
+    command = own_program(
+        "backend", counters=file, backends=traffic.backends, body=traffic.body, upload=traffic.upload,
+        grpc=traffic.protocol == "grpc", **cache_settings,
+    )
+    with file.open("r+b") as opened, Process(command) as process:
+        process.wait_until(lambda: process.output() == "ready\n", "start")
+        yield Backends(mmap.mmap(opened.fileno(), 0))
+        process.check_running()

@@ -1,0 +1,208 @@
+"""The programs that are compared, each configured to do a row's job as cheaply as it can."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program, run
+from .traffic import KIB, MIB, PREFIXES_PER_HOST, TLS_CIPHER, TLS_GROUP, Traffic, route
+
+MAX_CONNECTIONS = 6000
+
+
+@dataclass(frozen=True)
+class Job:
+    folder: Path
+    traffic: Traffic
+    backend_ports: list[int]
+    port: int
+    admin_port: int
+
+    def write(self, name: str, lines: list[str]) -> Path:
+        file = self.folder / name
+        file.write_text("".join(f"{line}\n" for line in lines if line))
+        return file
+
+    def certificate(self) -> Path:
+        """An ECDSA P-256 certificate and its key in one file, which every proxy uses."""
+        file = self.folder / "site.pem"
+        if not file.exists():
+            run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+                 "-subj", "/CN=www.example.com", "-addext", "subjectAltName=DNS:www.example.com",
+                 "-days", 365, "-keyout", file, "-out", file])
+        return file
+
+
+def when(condition: object, text: str) -> str:
+    return text if condition else ""
+
+
+@dataclass(frozen=True)
+class Proxy(ABC):
+    name: str
+
+    @abstractmethod
+    def command(self, job: Job) -> list[object]:
+        """Writes its config, and returns what runs it in the foreground."""
+
+    @contextmanager
+    def start(
+        self, folder: Path, traffic: Traffic, backend_ports: list[int], cpus: frozenset[int] = PROXY_CPUS
+    ) -> Iterator[tuple[Process, Job]]:
+        job = Job(folder, traffic, backend_ports, *free_ports(2))
+        with Process(self.command(job), cpus) as process:
+            process.wait_until(lambda: is_listening(job.port), "listen")
+            try:
+                yield process, job
+            finally:
+                process.check_running()
+
+
+@dataclass(frozen=True)
+class Ringway(Proxy):
+    program: Path = TOP / "build" / "ringway"
+    io: str = ""
+    workers: int = 1
+    access_log: bool = False
+
+    def command(self, job: Job) -> list[object]:
+        traffic = job.traffic
+        listen = f'"{HOST}:{job.port}"'
+        if traffic.tls:
+            pem = json.dumps(str(job.certificate()))
+            listen = f"[{{ address = {listen}, certificates = [{{ cert = {pem}, key = {pem} }}] }}]"
+        key = {"header": "header:X-User-Id", "cookie": "cookie:session", "path": "path"}[traffic.key]
+        lines = [
+            f"listen = {listen}",
+            f"workers = {self.workers}",
+            when(self.io, f'io = "{self.io}"'),
+            when(self.access_log, 'access_log = "access.log"'),
+            f'[admin]\nlisten = "{HOST}:{job.admin_port}"',
+            *(f'[[routes]]\nhost = "{host}"\npath_prefix = "{prefix}"\npool = "web"'
+              for host, prefix in map(route, range(traffic.routes))),
+            f'[pools.web]\nkey = "{key}"',
+            when(traffic.protocol == "grpc", 'protocol = "http2"'),
+            f"backends = {json.dumps([f'{HOST}:{port}' for port in job.backend_ports])}",
+        ]
+        return [self.program, "run", job.write("ringway.toml", lines)]
+
+
+@dataclass(frozen=True)
+class HAProxy(Proxy):
+    weight: int = 1
+    balance_factor: int = 0
+
+    def command(self, job: Job) -> list[object]:
+        traffic = job.traffic
+        balance = {"header": "hdr(X-User-Id)", "cookie": "hash req.cook(session)", "path": "uri path-only"}
+        grpc = when(traffic.protocol == "grpc", "proto h2")
+        tls = f"ssl crt {job.certificate()} curves {TLS_GROUP}" if traffic.tls else ""
+        routes = job.write("routes.map", ["".join(route(i)) + " web" for i in range(traffic.routes)])
+        lines = [
+            "global",
+            "  nbthread 1",
+            f"  maxconn {MAX_CONNECTIONS}",
+            "  maxpipes 256",
+            "  tune.pool-low-fd-ratio 80\n  tune.pool-high-fd-ratio 90",
+            f"  ssl-default-bind-ciphersuites {TLS_CIPHER}",
+            when(traffic.is_bulk, f"  tune.pipesize {MIB}"),
+            when(traffic.is_bulk, f"  tune.bufsize {128 * KIB}"),
+            "defaults",
+            "  mode http",
+            "  timeout connect 5s\n  timeout client 75s\n  timeout server 5m\n  timeout tunnel 1h",
+            "  option forwardfor",
+            when(traffic.reconnect, "  option tcp-smart-accept"),
+            when(traffic.is_bulk, "  option splice-auto"),
+            "frontend clients",
+            f"  bind {HOST}:{job.port} {tls} {when(traffic.protocol == 'http2', 'alpn h2')} {grpc}",
+            f"  use_backend %[base,map_beg({routes})]" if traffic.routes else "  default_backend web",
+            "backend web",
+            f"  balance {balance[traffic.key]}",
+            "  hash-type consistent",
+            when(self.balance_factor, f"  hash-balance-factor {self.balance_factor}"),
+            "  http-reuse always",
+            *(f"  server b{port} {HOST}:{port} weight {self.weight} {grpc}" for port in job.backend_ports),
+        ]
+        return ["haproxy", "-db", "-f", job.write("haproxy.cfg", lines)]
+
+
+@dataclass(frozen=True)
+class Nginx(Proxy):
+    def command(self, job: Job) -> list[object]:
+        traffic = job.traffic
+        key = {"header": "$http_x_user_id", "cookie": "$cookie_session", "path": "$uri"}[traffic.key]
+        temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        lines = [
+            "daemon off; worker_processes 1; error_log stderr; pid nginx.pid;",
+            f"events {{ worker_connections {2 * MAX_CONNECTIONS}; multi_accept on; }}",
+            "http {",
+            *(f"  {kind}_temp_path nginx-{kind};" for kind in temporary),
+            "  access_log off; server_tokens off;",
+            "  keepalive_requests 1000000000; client_max_body_size 0;",
+            when(traffic.cookie_bytes, "  client_header_buffer_size 8k;"),
+            self._tls(job) if traffic.tls else "",
+            "  upstream web {",
+            f"    hash {key} consistent;",
+            *(f"    server {HOST}:{port};" for port in job.backend_ports),
+            "    keepalive 4096; keepalive_requests 1000000000;",
+            "  }",
+            *self._forwarding(traffic),
+            *self._servers(job),
+            "}",
+        ]
+        return ["nginx", "-e", "stderr", "-p", job.folder, "-c", job.write("nginx.conf", lines)]
+
+    @staticmethod
+    def _tls(job: Job) -> str:
+        return (
+            f"  ssl_certificate {job.certificate()}; ssl_certificate_key {job.certificate()};\n"
+            f"  ssl_protocols TLSv1.3; ssl_ecdh_curve {TLS_GROUP};\n"
+            f"  ssl_conf_command Ciphersuites {TLS_CIPHER};"
+        )
+
+    @staticmethod
+    def _forwarding(traffic: Traffic) -> list[str]:
+        if traffic.protocol == "grpc":
+            return ["  grpc_set_header X-Forwarded-For $remote_addr;"]
+        upgrade = traffic.protocol == "websocket"
+        return [
+            "  proxy_http_version 1.1; proxy_redirect off; proxy_max_temp_file_size 0;",
+            "  proxy_set_header Host $http_host; proxy_set_header X-Forwarded-For $remote_addr;",
+            f'  proxy_set_header Connection "{when(upgrade, "upgrade")}";',
+            when(upgrade, "  proxy_set_header Upgrade $http_upgrade;"),
+            when(traffic.is_bulk and traffic.upload,
+                 "  proxy_request_buffering off; client_body_buffer_size 256k;"),
+            when(traffic.is_bulk and not traffic.upload,
+                 "  proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"),
+        ]
+
+    @staticmethod
+    def _servers(job: Job) -> Iterator[str]:
+        traffic = job.traffic
+        action = "grpc_pass grpc://web;" if traffic.protocol == "grpc" else "proxy_pass http://web;"
+        yield (
+            f"  server {{ listen {HOST}:{job.port} default_server backlog=4096 "
+            f"{when(traffic.tls, 'ssl')} {when(traffic.is_http2, 'http2')};\n"
+            f"    location / {{ {'return 404;' if traffic.routes else action} }} }}"
+        )
+        for first in range(0, traffic.routes, PREFIXES_PER_HOST):
+            yield f"  server {{ listen {HOST}:{job.port}; server_name {route(first)[0]};"
+            for number in range(first, first + PREFIXES_PER_HOST):
+                yield f"    location {route(number)[1]} {{ {action} }}"
+            yield "  }"
+
+
+@dataclass(frozen=True)
+class Relay(Proxy):
+    def command(self, job: Job) -> list[object]:
+        means = {"pipe": MIB} if job.traffic.is_bulk else {"buffer": 8 * KIB}
+        ports = ",".join(map(str, job.backend_ports))
+        return own_program("relay", port=job.port, backend_ports=ports, **means)
+
+
+RINGWAY = Ringway("ringway")
+PEERS = (HAProxy("haproxy"), Nginx("nginx"))
+RELAY = Relay("relay")

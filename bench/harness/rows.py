@@ -1,0 +1,67 @@
+"""The rows of the benchmark."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .generators import Generator, H2load, Own, Wrk
+from .machine import LOAD_CPUS, PROXY_CPUS
+from .proxies import PEERS, RELAY, RINGWAY, Proxy, Ringway
+from .traffic import KIB, MIB, Traffic
+from .trials import Result, Trial, measure_idle_cpu, measure_idle_memory, measure_load, measure_spread
+
+BALANCERS = (RINGWAY, *PEERS)
+WITH_RELAY = (*BALANCERS, RELAY)
+WITH_LIBUV = (RINGWAY, Ringway("ringway-libuv", io="libuv"), *PEERS, RELAY)
+TWO_WORKERS = Ringway("ringway-2-workers", workers=2)
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    title: str
+    traffic: Traffic = Traffic()
+    proxies: tuple[Proxy, ...] = WITH_RELAY
+    generator: type[Generator] = Wrk
+    measure: Callable[[Trial], Result] = measure_load
+    cost: str = "cpu_us"  # The figure that ratios compare, of which less is better.
+    references: tuple[Proxy, ...] = PEERS  # Ratios are to the best of these.
+    cpus: frozenset[int] = PROXY_CPUS
+    at_half_rate: bool = False
+
+
+ROWS = (
+    Row("keepalive-256", "HTTP/1.1 keep-alive, 256 connections", proxies=WITH_LIBUV),
+    Row("keepalive-1024", "HTTP/1.1 keep-alive, 1,024 connections", Traffic(connections=1024), WITH_LIBUV),
+    Row("tls", "keep-alive over TLS, 256 connections", Traffic(tls=True), BALANCERS, Own),
+    Row("http2", "HTTP/2 over TLS, 16 connections of 16 streams",
+        Traffic("http2", tls=True, connections=16, streams=16), BALANCERS, H2load),
+    Row("reconnect", "a new connection per request, 64 at once",
+        Traffic(connections=64, reconnect=True), BALANCERS),
+    Row("download-1m", "1 MiB responses, 16 connections", Traffic(connections=16, body=MIB)),
+    Row("upload-1m", "1 MiB uploads, 16 connections", Traffic(connections=16, upload=MIB), generator=Own),
+    Row("download-64k", "64 KiB responses, 64 connections", Traffic(connections=64, body=64 * KIB)),
+    Row("post", "POSTs of 512 bytes", Traffic(upload=512)),
+    Row("websocket", "WebSocket echo of 100 bytes", Traffic("websocket"), generator=Own),
+    Row("cookies", "4 KiB of cookies, of which the last is the key", Traffic(cookie_bytes=4 * KIB)),
+    Row("grpc", "unary gRPC calls of 128 bytes, HTTP/2 on both sides",
+        Traffic("grpc", connections=16, streams=16, body=128, upload=128), BALANCERS, H2load),
+    Row("backends", "1,000 backends", Traffic(backends=1000), BALANCERS),
+    Row("routes", "500 routes: 50 hosts of 10 prefixes", Traffic(routes=500), BALANCERS),
+    Row("handshake", "a full TLS handshake per request, 16 at once",
+        Traffic(tls=True, connections=16, reconnect=True), BALANCERS, Own),
+    Row("fixed-rate", "p99 at half the better peer's highest rate", generator=Own, cost="p99_us",
+        at_half_rate=True),
+    Row("one-connection", "p50 on one connection", Traffic(connections=1), cost="p50_us"),
+    Row("workers", "2 workers against 1, all on the proxy's core",
+        proxies=(RINGWAY, TWO_WORKERS), references=(RINGWAY,)),
+    Row("workers-free", "2 workers against 1, free to use the load's core too",
+        proxies=(RINGWAY, TWO_WORKERS), references=(RINGWAY,), cpus=PROXY_CPUS | LOAD_CPUS),
+    Row("access-log", "the access log, written to a file",
+        proxies=(RINGWAY, Ringway("ringway-logging", access_log=True)), references=(RINGWAY,)),
+    Row("spread", "256 connections opened in a burst, over 2 workers", proxies=(TWO_WORKERS,),
+        measure=measure_spread, cost="busiest_percent", references=()),
+    Row("idle-memory", "memory per idle kept-alive connection", proxies=WITH_LIBUV[:-1],
+        measure=measure_idle_memory, cost="idle_bytes"),
+    Row("idle-cpu", "no traffic, with health checks on", proxies=(RINGWAY,),
+        measure=measure_idle_cpu, cost="idle_percent", references=()),
+)

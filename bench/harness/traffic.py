@@ -1,0 +1,107 @@
+"""What a row sends, and what its backends answer."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+KIB = 1024
+MIB = 1024 * KIB
+KEY_COUNT = 4096
+TLS_CIPHER = "TLS_AES_128_GCM_SHA256"
+TLS_GROUP = "X25519"
+PREFIXES_PER_HOST = 10
+
+BROWSER_FIELDS = (
+    "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
+    "Chrome/126.0.0.0 Safari/537.36",
+    "Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+    "Accept-Language: en-US,en;q=0.9",
+    "Accept-Encoding: gzip, deflate, br",
+    "Referer: https://www.example.com/catalog/",
+    "Sec-Fetch-Site: same-origin",
+    "Sec-Fetch-Mode: navigate",
+)
+SMALL_COOKIES = "theme=dark; visitor=7c9e6679742540de944be07fc1f90ae7"
+GRPC_FIELDS = ("content-type: application/grpc", "te: trailers", "user-agent: grpc-c/30.0.0 (linux)")
+# The key is RFC 6455's example, whose answer the backend knows.
+UPGRADE_FIELDS = (
+    "Connection: Upgrade", "Upgrade: websocket", "Sec-WebSocket-Version: 13",
+    "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==",
+)
+
+
+@dataclass(frozen=True)
+class Traffic:
+    protocol: Literal["http1", "websocket", "http2", "grpc"] = "http1"
+    tls: bool = False
+    connections: int = 256
+    streams: int = 1
+    reconnect: bool = False
+    rate: int = 0  # Requests a second. With 0, each follows the response to the last.
+    body: int = KIB
+    upload: int = 0
+    cookie_bytes: int = 0
+    backends: int = 8
+    routes: int = 0
+
+    @property
+    def is_http2(self) -> bool:
+        return self.protocol in ("http2", "grpc")
+
+    @property
+    def is_bulk(self) -> bool:
+        return max(self.body, self.upload) >= 64 * KIB
+
+    @property
+    def key(self) -> Literal["header", "cookie", "path"]:
+        """h2load can vary the path alone."""
+        return "path" if self.is_http2 else "cookie" if self.cookie_bytes else "header"
+
+
+def route(number: int) -> tuple[str, str]:
+    """Its host and path prefix."""
+    site, section = divmod(number, PREFIXES_PER_HOST)
+    return f"site{site}.example.com", f"/section{section}/"
+
+
+def path(traffic: Traffic, key: int) -> str:
+    if traffic.protocol == "grpc":
+        return f"/shop.Catalog/Method{key}"
+    return f"{route(key % traffic.routes)[1] if traffic.routes else '/catalog/'}items/{key}"
+
+
+@cache
+def many_cookies(size: int) -> str:
+    """Of about 80 bytes each."""
+    return "; ".join(f"tracker{i:05}={hashlib.sha256(bytes(i)).hexdigest()}" for i in range(size // 79))
+
+
+def head(traffic: Traffic, key: int) -> str:
+    host = route(key % traffic.routes)[0] if traffic.routes else "www.example.com"
+    cookies = f"{many_cookies(traffic.cookie_bytes) or SMALL_COOKIES}; session={key}"
+    lines = [
+        f"{'POST' if traffic.upload else 'GET'} {path(traffic, key)} HTTP/1.1",
+        f"Host: {host}", *BROWSER_FIELDS, f"Cookie: {cookies}", f"X-User-Id: {key}",
+    ]
+    if traffic.upload:
+        lines += ["Content-Type: application/octet-stream", f"Content-Length: {traffic.upload}"]
+    if traffic.protocol == "websocket":
+        lines += UPGRADE_FIELDS
+    elif traffic.reconnect:
+        lines.append("Connection: close")
+    return "\r\n".join([*lines, "", ""])
+
+
+def heads(traffic: Traffic, keys: Iterable[int]) -> bytes:
+    return "".join(head(traffic, key) for key in keys).encode()
+
+
+def http2_fields(traffic: Traffic) -> tuple[str, ...]:
+    return GRPC_FIELDS if traffic.protocol == "grpc" else (*BROWSER_FIELDS, f"Cookie: {SMALL_COOKIES}")
+
+
+def grpc_message(size: int) -> bytes:
+    """`size` includes the five bytes that frame it."""
+    return (size - 5).to_bytes(5, "big") + bytes(size - 5)

@@ -1,0 +1,192 @@
+"""One proxy, freshly started, under one row's traffic."""
+
+import signal
+import socket
+import struct
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from http.client import HTTPException, HTTPResponse
+from pathlib import Path
+
+from .backends import Backends, start_backends
+from .generators import Generator, send_counted, send_one_key
+from .machine import HOST, PATIENCE_SECONDS, Failure, Process, beside_proxy, connections_accepted
+from .proxies import Job, Proxy, Relay, Ringway
+from .traffic import KEY_COUNT, Traffic, head
+
+WARM_UP_SECONDS = 0.15
+IDLE_SECONDS = 2  # A whole number of probe intervals.
+IDLE_CONNECTIONS = 4000
+
+
+@dataclass
+class Result:
+    figures: dict[str, float] = field(default_factory=dict)
+    errors: int = 0
+    faults: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Trial:
+    folder: Path
+    proxy: Proxy
+    traffic: Traffic
+    generator: type[Generator]
+    cpus: frozenset[int]
+    seconds: float
+    profile: Path | None = None
+
+    @contextmanager
+    def started(self) -> Iterator[tuple[Backends, Process, Job]]:
+        (self.folder / "access.log").unlink(missing_ok=True)
+        with start_backends(self.folder, self.traffic) as backends:
+            ports = backends.each("port")
+            with self.proxy.start(self.folder, self.traffic, ports, self.cpus) as (proxy, job):
+                if not isinstance(self.proxy, Relay):
+                    send_one_key(job, 4)
+                    if max(backends.each("requests")) != 4:
+                        raise Failure("the requests for one key did not all reach one backend")
+                yield backends, proxy, job
+
+
+@contextmanager
+def profiling(proxy: Process, file: Path) -> Iterator[None]:
+    file.unlink(missing_ok=True)
+    with Process(["perf", "record", "-g", "--no-buildid-cache", "--pid", proxy.pid, "-o", file]) as perf:
+        perf.wait_until(lambda: file.exists() and file.stat().st_size > 0, "start")
+        yield
+        perf.send_signal(signal.SIGINT)
+        perf.finish(statuses=(0, -signal.SIGINT))
+
+
+def watch(backends: Backends, proxy: Process, seconds: float) -> dict[str, float]:
+    """What happens in the next `seconds`. Requests are counted at the backends."""
+    def read() -> dict[str, float]:
+        cpu = proxy.cpu()
+        return {
+            "cpu_seconds": cpu.seconds, "user_ticks": cpu.user_ticks, "system_ticks": cpu.system_ticks,
+            "seconds": time.monotonic(), "requests": backends.total("requests"),
+            "opened": backends.total("connections"), "accepted": connections_accepted(),
+        }
+
+    with beside_proxy():
+        before = read()
+        time.sleep(max(seconds, 0))
+        return {name: value - before[name] for name, value in read().items()}
+
+
+def traffic_faults(trial: Trial, backends: Backends, window: dict[str, float]) -> Iterator[str]:
+    """The ways in which the traffic was not what the row says."""
+    traffic = trial.traffic
+    if backends.total("wrong_size"):
+        yield f"{backends.total('wrong_size')} request bodies had the wrong size"
+    if backends.total("unforwarded") and not isinstance(trial.proxy, Relay):
+        yield f"{backends.total('unforwarded')} requests had no X-Forwarded-For"
+    used = sum(count > 0 for count in backends.each("requests"))
+    if used < 0.85 * min(traffic.backends, traffic.connections * traffic.streams):
+        yield f"only {used} of {traffic.backends} backends got requests"
+    if traffic.reconnect and window["accepted"] < window["requests"] - traffic.connections:
+        yield "some requests had no connection of their own"
+    if window["requests"] < 0.98 * traffic.rate * window["seconds"]:
+        yield f"it did not keep up with {traffic.rate} requests a second"
+    if isinstance(trial.proxy, Ringway) and trial.proxy.access_log:
+        lines = (trial.folder / "access.log").read_bytes().count(b"\n")
+        if lines < window["requests"]:
+            yield f"the access log has only {lines} lines for {backends.total('requests')} requests"
+
+
+def measure_load(trial: Trial) -> Result:
+    traffic = trial.traffic
+    with trial.started() as (backends, proxy, job), ExitStack() as stack:
+        if trial.profile:
+            stack.enter_context(profiling(proxy, trial.profile))
+        generator = trial.generator(job, range(KEY_COUNT), trial.seconds + 2 * WARM_UP_SECONDS)
+        with generator.process:
+            under_way = 8 + 2 * traffic.connections * traffic.streams
+            generator.process.wait_until(lambda: backends.total("requests") > under_way, "get responses")
+            time.sleep(WARM_UP_SECONDS)
+            generator.forget_latencies()
+            window = watch(backends, proxy, min(trial.seconds, generator.ends_at - time.monotonic()))
+            seen = generator.stop()
+        if not window["requests"]:
+            raise proxy.failure("passed on no request after the warm-up")
+        faults = [*seen.faults, *traffic_faults(trial, backends, window)]
+        if "libuv" in proxy.output() and isinstance(trial.proxy, Ringway) and not trial.proxy.io:
+            faults.append("io_uring is refused here, so it ran on libuv")
+
+    cpu_us = 1e6 * window["cpu_seconds"] / window["requests"]
+    user_part = window["user_ticks"] / max(window["user_ticks"] + window["system_ticks"], 1)
+    figures = {
+        "per_cpu_second": 1e6 / cpu_us, "cpu_us": cpu_us,
+        "user_us": cpu_us * user_part, "system_us": cpu_us * (1 - user_part),
+        "per_second": window["requests"] / window["seconds"],
+        "busy_percent": 100 * window["cpu_seconds"] / window["seconds"],
+        "opened_per_thousand": 1000 * window["opened"] / window["requests"],
+        "p50_us": seen.p50_us, "p99_us": seen.p99_us,
+    }
+    return Result(figures, seen.errors, faults)
+
+
+def measure_idle_cpu(trial: Trial) -> Result:
+    with trial.started() as (backends, proxy, _):
+        time.sleep(WARM_UP_SECONDS)
+        window = watch(backends, proxy, IDLE_SECONDS)
+    return Result({"idle_percent": 100 * window["cpu_seconds"] / window["seconds"]})
+
+
+def connect(job: Job, stack: ExitStack) -> socket.socket:
+    client = stack.enter_context(socket.create_connection((HOST, job.port), PATIENCE_SECONDS))
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # Leaves no TIME_WAIT.
+    return client
+
+
+def exchange(job: Job, clients: list[socket.socket]) -> None:
+    """One request on each connection, all at once."""
+    for key, client in enumerate(clients):
+        client.sendall(head(job.traffic, key).encode())
+    for client in clients:
+        with HTTPResponse(client) as response:
+            try:
+                response.begin()
+                if response.status != 200 or len(response.read()) != job.traffic.body:
+                    raise Failure(f"a response had status {response.status}, or a body of the wrong size")
+            except HTTPException as error:
+                raise Failure(f"a response was broken: {error!r}") from None
+
+
+def measure_idle_memory(trial: Trial) -> Result:
+    """The slope, once traffic and a first batch of connections have touched what is allocated once."""
+    with trial.started() as (_, proxy, job), ExitStack() as stack:
+        def hold(count: int) -> list[socket.socket]:
+            clients: list[socket.socket] = []
+            while len(clients) < count:
+                clients += [connect(job, stack) for _ in range(10)]
+                exchange(job, clients[-10:])
+            return clients
+
+        light = replace(job, traffic=replace(job.traffic, connections=16))
+        warm_up = send_counted(light, range(2 * KEY_COUNT))
+        first = hold(IDLE_CONNECTIONS // 8)
+        before = proxy.memory_bytes()
+        hold(IDLE_CONNECTIONS)
+        grown = proxy.memory_bytes() - before
+        exchange(job, first[:10])  # The oldest are still open.
+    return Result({"idle_bytes": grown / IDLE_CONNECTIONS}, warm_up.errors, warm_up.faults)
+
+
+def measure_spread(trial: Trial) -> Result:
+    """Opens connections in a burst, then finds each one's worker by which thread runs when it is used."""
+    with trial.started() as (_, proxy, job), ExitStack() as stack:
+        clients = [connect(job, stack) for _ in range(trial.traffic.connections)]
+        exchange(job, clients)
+        served: Counter[str] = Counter()
+        with beside_proxy():
+            for client in clients:
+                before = proxy.thread_run_ns()
+                exchange(job, [client])
+                after = proxy.thread_run_ns()
+                served[max(before, key=lambda thread: after[thread] - before[thread])] += 1
+    return Result({"busiest_percent": 100 * max(served.values()) / len(clients)})

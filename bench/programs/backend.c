@@ -1,0 +1,139 @@
+/* Arguments: host, counters (a file), backends, body and upload (bytes), grpc=1, and those of cache.c.
+ * Prints a line once every port is open. */
+#include "backend.h"
+
+#include <err.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "base/memory.h"
+#include "common.h"
+#include "head.h"
+
+static struct slice response_head, response_body;
+static uint64_t upload_size;
+static bool speaks_grpc;
+
+static struct connection *connection_of(struct wire *wire) {
+    return CONTAINER_OF(wire, struct connection, wire);
+}
+
+void connection_count_use(struct connection *connection) {
+    connection->backend->counters->connections += !connection->used;
+    connection->used = true;
+}
+
+void connection_answer(struct connection *connection) {
+    if (connection->closed) {
+        free(connection);
+        return;
+    }
+    connection->backend->counters->requests++;
+    wire_send(&connection->wire, response_head, response_body);
+}
+
+/* Echoes a masked frame of up to 125 bytes. */
+static size_t read_websocket_frame(struct wire *wire, struct slice bytes) {
+    const size_t mask_at = 2;
+    const size_t payload_at = 6;
+    size_t length = bytes.length > 1 ? (size_t)(bytes.data[1] & 0x7f) : 0;
+    if (bytes.length < payload_at + length)
+        return 0;
+    char *out = buffer_reserve(&wire->output, mask_at + length);
+    *out++ = bytes.data[0];
+    *out++ = (char)length;
+    for (size_t i = 0; i < length; i++)
+        *out++ = (char)(bytes.data[payload_at + i] ^ bytes.data[mask_at + i % 4]);
+    buffer_commit(&wire->output, out);
+    connection_of(wire)->backend->counters->requests++;
+    return payload_at + length;
+}
+
+static size_t read_request(struct wire *wire, struct slice bytes) {
+    struct head head;
+    size_t length = head_read(&head, bytes);
+    if (!length)
+        return 0;
+    struct connection *connection = connection_of(wire);
+    connection_count_use(connection);
+    connection->backend->counters->unforwarded += !head.forwarded;
+    connection->backend->counters->wrong_size += head.content_length != upload_size;
+    connection->key = head.user;
+    if (head.upgrade) {
+        /* The answer to the one Sec-WebSocket-Key that the benchmark sends. */
+        buffer_append(&wire->output, SLICE("HTTP/1.1 101 Switching Protocols\r\n"
+                                           "Connection: Upgrade\r\nUpgrade: websocket\r\n"
+                                           "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n"));
+        wire->on_bytes = read_websocket_frame;
+    } else {
+        wire_skip(wire, head.content_length);
+    }
+    return length;
+}
+
+static void on_request_end(struct wire *wire) {
+    struct connection *connection = connection_of(wire);
+    if (connection->backend->cache)
+        cache_take(connection);
+    else
+        connection_answer(connection);
+}
+
+static void on_closed(struct wire *wire) {
+    struct connection *connection = connection_of(wire);
+    buffer_clear(&connection->ended_streams);
+    connection->closed = true;
+    if (!list_is_linked(&connection->queue))
+        free(connection);
+}
+
+static void on_accept(struct wire *listener, int fd) {
+    struct connection *connection = memory_new(1, sizeof *connection);
+    connection->backend = CONTAINER_OF(listener, struct backend, listener);
+    connection->wire = (struct wire){.fd = fd,
+                                     .on_bytes = speaks_grpc ? grpc_read_preface : read_request,
+                                     .on_skipped = on_request_end,
+                                     .on_closed = on_closed};
+    wire_start(&connection->wire);
+}
+
+static struct counters *map_counters(size_t count) {
+    int fd = must(open(argument_text("counters"), O_RDWR), "counters");
+    void *counters = mmap(NULL, count * sizeof(struct counters), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (counters == MAP_FAILED)
+        err(1, "mmap");
+    return counters;
+}
+
+int main(int count, char **arguments) {
+    program_start(arguments);
+    upload_size = argument_number("upload");
+    response_body = filler_new(argument_number("body"));
+    response_head = slice_of(text_format("HTTP/1.1 200 OK\r\n"
+                                         "Server: backend\r\n"
+                                         "Date: Thu, 01 Jan 2026 00:00:00 GMT\r\n"
+                                         "Content-Type: text/html; charset=utf-8\r\n"
+                                         "Cache-Control: max-age=60\r\n"
+                                         "Content-Length: %zu\r\n\r\n",
+                                         response_body.length));
+    speaks_grpc = argument_number("grpc");
+    if (speaks_grpc)
+        grpc_prepare(response_body.length);
+
+    size_t backend_count = argument_number("backends");
+    struct counters *counters = map_counters(backend_count);
+    struct backend *backends = memory_new(backend_count, sizeof *backends);
+    for (size_t i = 0; i < backend_count; i++) {
+        backends[i] = (struct backend){.listener = {.fd = socket_listen(0), .on_accept = on_accept},
+                                       .counters = &counters[i],
+                                       .cache = argument_number("cache_keys") ? cache_new() : NULL};
+        counters[i].port = socket_port(backends[i].listener.fd);
+        wire_start(&backends[i].listener);
+    }
+    must(puts("ready"), "puts");
+    must(fflush(stdout), "fflush");
+
+    for (;;)
+        wires_turn(caches_answer());
+}

@@ -1,0 +1,95 @@
+/* A backend that is a cache. Arguments: keys (they run from 0), cache_keys (how many it keeps), hit_us,
+ * miss_us, and slots (how many requests it works on at once, while the others wait). */
+#include <err.h>
+
+#include "backend.h"
+#include "base/memory.h"
+#include "common.h"
+
+struct cache {
+    struct list *entries; /* By key, and linked into `recent` while cached. */
+    struct list recent;   /* The least recently used first. */
+    uint64_t key_count, room;
+    struct list waiting;
+    uint64_t inflight, slots;
+};
+
+/* All the requests in a lane take equally long, so they end in the order in which they began. */
+static struct lane {
+    struct list requests;
+    uint64_t delay_ns;
+} hits = {.requests = {&hits.requests, &hits.requests}},
+  misses = {.requests = {&misses.requests, &misses.requests}};
+
+struct cache *cache_new(void) {
+    hits.delay_ns = argument_number("hit_us") * NS_PER_US;
+    misses.delay_ns = argument_number("miss_us") * NS_PER_US;
+    struct cache *cache = memory_new(1, sizeof *cache);
+    cache->key_count = argument_number("keys");
+    cache->room = argument_number("cache_keys");
+    cache->slots = argument_number("slots");
+    cache->entries = memory_new(cache->key_count, sizeof *cache->entries);
+    list_init(&cache->recent);
+    list_init(&cache->waiting);
+    return cache;
+}
+
+/* Returns whether the key was cached. It is from now on. */
+static bool cache_touch(struct cache *cache, uint64_t key) {
+    if (key >= cache->key_count)
+        errx(1, "a request has a key that is out of range");
+    struct list *entry = &cache->entries[key];
+    bool hit = list_is_linked(entry);
+    if (hit)
+        list_remove(entry);
+    else if (cache->room)
+        cache->room--;
+    else
+        list_pop(&cache->recent);
+    list_append(&cache->recent, entry);
+    return hit;
+}
+
+static void begin_work(struct connection *connection) {
+    bool hit = cache_touch(connection->backend->cache, connection->key);
+    connection->backend->counters->misses += !hit;
+    struct lane *lane = hit ? &hits : &misses;
+    connection->due_ns = clock_ns() + lane->delay_ns;
+    list_append(&lane->requests, &connection->queue);
+}
+
+void cache_take(struct connection *connection) {
+    struct cache *cache = connection->backend->cache;
+    struct counters *counters = connection->backend->counters;
+    cache->inflight++;
+    counters->peak_inflight = LARGER(counters->peak_inflight, cache->inflight);
+    if (cache->inflight <= cache->slots)
+        begin_work(connection);
+    else
+        list_append(&cache->waiting, &connection->queue);
+}
+
+static uint64_t lane_due_ns(const struct lane *lane) {
+    if (list_is_empty(&lane->requests))
+        return UINT64_MAX;
+    return CONTAINER_OF(lane->requests.next, struct connection, queue)->due_ns;
+}
+
+static void lane_answer(struct lane *lane, uint64_t now_ns) {
+    while (lane_due_ns(lane) <= now_ns) {
+        struct connection *connection = CONTAINER_OF(list_pop(&lane->requests), struct connection, queue);
+        struct cache *cache = connection->backend->cache;
+        connection_answer(connection);
+        cache->inflight--;
+        struct list *next = list_pop(&cache->waiting);
+        if (next)
+            begin_work(CONTAINER_OF(next, struct connection, queue));
+    }
+}
+
+uint64_t caches_answer(void) {
+    uint64_t now_ns = clock_ns();
+    lane_answer(&hits, now_ns);
+    lane_answer(&misses, now_ns);
+    return SMALLER(lane_due_ns(&hits), lane_due_ns(&misses));
+}

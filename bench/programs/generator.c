@@ -1,0 +1,267 @@
+/* HTTP/1 load of the kinds that wrk cannot make, or cannot check.
+ *
+ *   host, port, connections
+ *   heads        a file of request heads, which are sent in turn
+ *   upload       bytes to send after each head
+ *   body         bytes that each response must have
+ *   requests     stop after this many; otherwise SIGINT stops it
+ *   rate         requests a second, each timed from when it was due; otherwise one follows another
+ *   reconnect=1  one request on each connection
+ *   websocket=1  upgrade, then count each echoed message as a request
+ *   tls=1        with `cipher` and `group`: TLS 1.3, and every handshake must be a full one
+ *
+ * SIGUSR1 forgets the latencies so far. The result is one line of JSON. */
+#include <err.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/list.h"
+#include "base/memory.h"
+#include "common.h"
+#include "head.h"
+#include "wire.h"
+
+enum {
+    MESSAGE_SIZE = 100,
+    STALLED_NS = NS_PER_SECOND
+};
+
+struct client {
+    struct wire wire;
+    struct list idle;
+    uint64_t due_ns; /* Of the request in flight, or 0. */
+    bool upgraded;
+};
+
+static struct {
+    uint16_t port;
+    uint64_t body, requests, rate;
+    bool reconnect, websocket;
+    SSL_CTX *tls;
+    struct slice *heads, upload, message;
+    size_t head_count;
+} plan;
+
+static struct {
+    uint64_t start_ns, begun, ended, errors;
+    const char *first_error;
+    struct buffer latencies_ns; /* Of uint64_t. */
+    struct list idle;
+} run;
+
+static volatile sig_atomic_t stopping, forgetting;
+
+static void count_error(const char *what) {
+    if (!run.errors++)
+        run.first_error = what;
+}
+
+static struct client *client_of(struct wire *wire) {
+    return CONTAINER_OF(wire, struct client, wire);
+}
+
+static void end_request(struct client *client) {
+    uint64_t latency_ns = clock_ns() - client->due_ns;
+    buffer_append(&run.latencies_ns, (struct slice){(const char *)&latency_ns, sizeof latency_ns});
+    client->due_ns = 0;
+    run.ended++;
+}
+
+static void on_response_end(struct wire *wire) {
+    struct client *client = client_of(wire);
+    end_request(client);
+    if (wire->tls && SSL_session_reused(wire->tls))
+        count_error("a resumed handshake");
+    if (plan.reconnect)
+        wire->closing = true;
+    else
+        list_append(&run.idle, &client->idle);
+}
+
+static size_t give_up(struct wire *wire, const char *what) {
+    struct client *client = client_of(wire);
+    count_error(what);
+    if (client->due_ns)
+        end_request(client);
+    wire->closing = true;
+    return 0;
+}
+
+/* A mask of zeros leaves the payload as it is, and the echo is then easy to compare. */
+static void send_message(struct wire *wire) {
+    static const char frame_head[] = {(char)0x82, (char)(0x80 | MESSAGE_SIZE), 0, 0, 0, 0};
+    wire_send(wire, (struct slice){frame_head, sizeof frame_head}, plan.message);
+}
+
+static size_t read_echo(struct wire *wire, struct slice bytes) {
+    const size_t payload_at = 2;
+    if (bytes.length < payload_at + MESSAGE_SIZE)
+        return 0;
+    if (!client_of(wire)->due_ns || !slice_equals(slice_after(bytes, payload_at), plan.message))
+        return give_up(wire, "a wrong echo");
+    on_response_end(wire);
+    return bytes.length;
+}
+
+static size_t read_response(struct wire *wire, struct slice bytes) {
+    struct head head;
+    size_t length = head_read(&head, bytes);
+    if (!length)
+        return 0;
+    if (!client_of(wire)->due_ns)
+        return give_up(wire, "a response to no request");
+    if (!slice_starts_with(head.first_line, plan.websocket ? SLICE("HTTP/1.1 101") : SLICE("HTTP/1.1 200")))
+        return give_up(wire, "a wrong status");
+    if (plan.websocket) {
+        client_of(wire)->upgraded = true;
+        wire->on_bytes = read_echo;
+        send_message(wire);
+    } else if (head.content_length == plan.body) {
+        wire_skip(wire, plan.body);
+    } else {
+        return give_up(wire, "a body of the wrong size");
+    }
+    return length;
+}
+
+static void client_reset(struct client *client) {
+    list_remove(&client->idle);
+    *client = (struct client){.wire.fd = -1};
+    list_append(&run.idle, &client->idle);
+}
+
+static void on_closed(struct wire *wire) {
+    if (client_of(wire)->due_ns)
+        give_up(wire, "a connection closed before its response");
+    else if (list_is_linked(&client_of(wire)->idle))
+        count_error("a kept-alive connection closed");
+    client_reset(client_of(wire));
+}
+
+static void client_connect(struct client *client) {
+    struct wire *wire = &client->wire;
+    *wire = (struct wire){.fd = socket_connect(plan.port),
+                          .on_bytes = read_response,
+                          .on_skipped = on_response_end,
+                          .on_closed = on_closed};
+    if (plan.tls) {
+        wire->tls = memory_check(SSL_new(plan.tls));
+        SSL_set_fd(wire->tls, wire->fd);
+        SSL_set_connect_state(wire->tls);
+    }
+    wire_start(wire);
+}
+
+/* Begins every request that is due and has a connection. Returns when to come back, events aside. */
+static uint64_t begin_requests(void) {
+    while (!list_is_empty(&run.idle) && (!plan.requests || run.begun < plan.requests)) {
+        uint64_t now_ns = clock_ns();
+        uint64_t due_ns = plan.rate ? run.start_ns + run.begun * NS_PER_SECOND / plan.rate : now_ns;
+        if (due_ns > now_ns)
+            return due_ns;
+        struct client *client = CONTAINER_OF(list_pop(&run.idle), struct client, idle);
+        client->due_ns = due_ns;
+        if (client->wire.fd < 0)
+            client_connect(client);
+        if (client->upgraded)
+            send_message(&client->wire);
+        else
+            wire_send(&client->wire, plan.heads[run.begun % plan.head_count], plan.upload);
+        run.begun++;
+    }
+    return UINT64_MAX;
+}
+
+static void load_heads(const char *path) {
+    int fd = must(open(path, O_RDONLY), path);
+    size_t size = (size_t)lseek(fd, 0, SEEK_END);
+    char *text = memory_new(size + 1, 1);
+    if (pread(fd, text, size, 0) != (ssize_t)size)
+        err(1, "%s", path);
+    close(fd);
+
+    struct buffer heads = {0};
+    struct slice rest = {text, size};
+    for (size_t length; (length = head_read(&(struct head){0}, rest)); rest = slice_after(rest, length)) {
+        struct slice head = slice_first(rest, length);
+        buffer_append(&heads, (struct slice){(const char *)&head, sizeof head});
+        plan.head_count++;
+    }
+    if (!plan.head_count)
+        errx(1, "%s holds no request", path);
+    plan.heads = (void *)heads.block;
+}
+
+/* Offers one choice of everything, so that every proxy does the same work or fails. */
+static SSL_CTX *tls_context_new(void) {
+    SSL_CTX *context = memory_check(SSL_CTX_new(TLS_client_method()));
+    if (!SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(context, argument_text("cipher")) ||
+        !SSL_CTX_set1_groups_list(context, (char *)argument_text("group")))
+        errx(2, "OpenSSL refuses that cipher or group");
+    SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    SSL_CTX_set_read_ahead(context, 1);
+    return context;
+}
+
+static int compare_numbers(const void *a, const void *b) {
+    return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
+}
+
+static void print_result(void) {
+    uint64_t *latencies_ns = (void *)run.latencies_ns.block;
+    size_t count = buffer_length(&run.latencies_ns) / sizeof *latencies_ns;
+    if (!count)
+        errx(1, "no response came");
+    qsort(latencies_ns, count, sizeof *latencies_ns, compare_numbers);
+    printf("{\"errors\": %" PRIu64 ", \"first_error\": \"%s\", \"p50_ns\": %" PRIu64 ", \"p99_ns\": %" PRIu64
+           "}\n",
+           run.errors, run.errors ? run.first_error : "", latencies_ns[count / 2],
+           latencies_ns[count * 99 / 100]);
+}
+
+static void on_signal(int number) {
+    if (number == SIGINT)
+        stopping = true;
+    else
+        forgetting = true;
+}
+
+int main(int count, char **arguments) {
+    program_start(arguments);
+    (void)signal(SIGINT, on_signal);
+    (void)signal(SIGUSR1, on_signal);
+    plan.port = (uint16_t)argument_number("port");
+    plan.body = argument_number("body");
+    plan.requests = argument_number("requests");
+    plan.rate = argument_number("rate");
+    plan.reconnect = argument_number("reconnect");
+    plan.websocket = argument_number("websocket");
+    plan.tls = argument_number("tls") ? tls_context_new() : NULL;
+    plan.upload = filler_new(argument_number("upload"));
+    plan.message = filler_new(MESSAGE_SIZE);
+    load_heads(argument_text("heads"));
+
+    size_t client_count = argument_number("connections");
+    struct client *clients = memory_new(client_count, sizeof *clients);
+    list_init(&run.idle);
+    for (size_t i = 0; i < client_count; i++)
+        client_reset(&clients[i]);
+
+    run.start_ns = clock_ns();
+    while (!stopping && (!plan.requests || run.ended < plan.requests)) {
+        wires_turn(begin_requests());
+        if (forgetting) {
+            forgetting = false;
+            buffer_clear(&run.latencies_ns);
+        }
+    }
+    for (size_t i = 0; i < client_count; i++)
+        if (clients[i].due_ns && clock_ns() - clients[i].due_ns > STALLED_NS)
+            give_up(&clients[i].wire, "no response for a second");
+    print_result();
+    return 0;
+}
