@@ -79,12 +79,8 @@ static bool is_host(struct slice text, const char *punctuation) {
     return text.length > 0 && text.data[0] != '.';
 }
 
-bool is_authority(struct slice text) {
-    return is_host(text, "-_.:[]");
-}
-
 const char *read_host(const struct value *value) {
-    if (!is_authority(value->text))
+    if (!is_host(value->text, "-_.:[]"))
         return expectation(value->reader, value->option);
     *(const char **)value->target = value->text.data;
     return NULL;

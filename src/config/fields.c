@@ -32,7 +32,7 @@ const char *read_field_slice(const struct value *value) {
 
 const char *read_field_value(const struct value *value) {
     struct slice name = node_key(value->node);
-    if (is_host_field(name) && !is_authority(value->text))
+    if (is_host_field(name) && !(value->text.length && is_host_value(value->text)))
         return "its value must be a host, with an optional port";
     name.data = arena_copy(&value->reader->kept, name);
     *(struct field_config *)value->target = (struct field_config){name, value->text};

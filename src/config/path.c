@@ -9,10 +9,6 @@ static bool is_ordinary(struct slice path) {
     return true;
 }
 
-static int hex_value(char digit) {
-    return digit <= '9' ? digit - '0' : ascii_lower(digit) - 'a' + 10;
-}
-
 /* Browsers escape non-ASCII text and other clients send it raw, so both must come to one spelling. */
 static bool needs_no_escape(int byte) {
     return byte > 0x7f || isalnum(byte) || byte == '-' || byte == '.' || byte == '_' || byte == '~';
@@ -20,12 +16,11 @@ static bool needs_no_escape(int byte) {
 
 static char *put_segment(char *out, struct slice segment) {
     for (const char *in = segment.data; in < slice_end(segment); in++) {
-        if (*in != '%' || slice_end(segment) - in < 3 || !isxdigit((unsigned char)in[1]) ||
-            !isxdigit((unsigned char)in[2])) {
+        int byte = percent_escape(slice_between(in, slice_end(segment)));
+        if (byte < 0) {
             *out++ = *in;
             continue;
         }
-        int byte = hex_value(in[1]) * 16 + hex_value(in[2]);
         if (needs_no_escape(byte)) {
             *out++ = (char)byte;
         } else {

@@ -66,7 +66,6 @@ const char *expectation(struct reader *reader, const struct option *option);
 const char *absolute_path(struct reader *reader, const char *path);
 struct slice keep_in_lower_case(struct reader *reader, struct slice text);
 bool has_control_character(struct slice text);
-bool is_authority(struct slice text);
 
 /* words.c */
 

@@ -11,7 +11,7 @@ enum {
 static const char *check_path(const struct value *value) {
     if (value->text.data[0] != '/')
         return expectation(value->reader, value->option);
-    return strpbrk(value->text.data, " #") ? "write a space as %20, and # as %23" : NULL;
+    return is_target(value->text) ? NULL : "write a space as %20, and # as %23";
 }
 
 const char *read_target(const struct value *value) {

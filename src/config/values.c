@@ -16,10 +16,8 @@ const char *absolute_path(struct reader *reader, const char *path) {
 }
 
 struct slice keep_in_lower_case(struct reader *reader, struct slice text) {
-    char *copy = arena_copy(&reader->kept, text);
-    for (size_t i = 0; i < text.length; i++)
-        copy[i] = ascii_lower(copy[i]);
-    return (struct slice){copy, text.length};
+    char *copy = arena_new(&reader->kept, text.length + 1, 1);
+    return slice_between(copy, put_lower(copy, text));
 }
 
 const char *expectation(struct reader *reader, const struct option *option) {
