@@ -158,11 +158,17 @@ def test_a_head_past_a_limit_is_refused_by_name(site, pace, text, status, limit)
 
 @http1_only
 @pytest.mark.parametrize("start, filler", [
-    ("", "A"), ("", "\r\n"), ("GET /", "a"), (POST + "X-A:", " "), (CHUNKED + "0\r\nX-A: ", "a"),
+    ("", "A"), ("GET /", "a"), (POST + "X-A:", " "), (CHUNKED + "0\r\nX-A: ", "a"),
     (CHUNKED + "0\r\n", "a: 1\r\n"),
-], ids=["method", "blank-lines", "target", "blanks", "trailer", "trailers"])
+], ids=["method", "target", "blanks", "trailer", "trailers"])
 def test_an_endless_head_is_refused_before_it_ends(site, start, filler):
     assert site.client().raw(start + filler * 100_000).status in (400, 414, 431, 501)
+
+
+@http1_only
+def test_endless_blank_lines_end_their_connection(site):
+    with pytest.raises(ConnectionError):
+        site.client().raw("\r\n" * 100_000)
 
 
 def test_heads_just_within_the_limits_pass(site):

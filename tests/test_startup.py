@@ -52,7 +52,7 @@ def test_a_port_in_use_is_a_clear_error(lab, io, which):
     with socket.create_server(("127.0.0.1", getattr(proxy, which))):
         done = run("run", proxy.config_path)
     assert done.returncode == 1 and f"127.0.0.1:{getattr(proxy, which)}" in done.stderr
-    assert "in use" in done.stderr and "ready" not in done.stderr
+    assert "in use" in done.stderr and "info: ready" not in done.stderr
 
 
 def test_a_port_in_use_by_another_ringway_is_not_shared(lab, io):

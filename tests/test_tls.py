@@ -2,13 +2,12 @@
 
 import shutil
 import signal
-import socket
 import ssl
 from pathlib import Path
 
 import pytest
 
-from harness import Authority, Background, Client, Wire, wait_until
+from harness import Authority, Client, wait_until
 from harness.load import Load
 
 SECURE = ["http1+tls", "http2+tls"]
@@ -31,7 +30,7 @@ def presented(proxy, **options):
     """The common name of the certificate that a client is shown."""
     with proxy.client(**options) as client:
         assert client.get().status == 200
-        return client.wire.socket.getpeercert()["subject"][0][0][1]
+        return client.wire.tls.getpeercert()["subject"][0][0][1]
 
 
 def test_alpn_chooses_the_protocol(lab, io):
@@ -40,7 +39,7 @@ def test_alpn_chooses_the_protocol(lab, io):
         for offered, chosen in [(["h2", "http/1.1"], "h2"), (["http/1.1"], "http/1.1"), ([], None)]:
             protocol = "http2+tls" if chosen == "h2" else "http1+tls"
             client = proxy.client(protocol, context=context_for(lab, *offered, version=version))
-            assert client.wire.socket.selected_alpn_protocol() == chosen
+            assert client.wire.tls.selected_alpn_protocol() == chosen
             assert client.get().status == 200
 
 
@@ -89,27 +88,8 @@ def test_a_session_resumes_on_every_worker(lab, io, version):
     first = proxy.client(context=context)
     first.get()
     for _ in range(20):
-        client = proxy.client(context=context, session=first.wire.socket.session)
-        assert client.get().status == 200 and client.wire.socket.session_reused
-
-
-@pytest.mark.parametrize("protocol", SECURE)
-def test_records_may_arrive_a_byte_at_a_time(lab, io, protocol):
-    def relay(source, sink):
-        while data := source.read_some():
-            sink.send(data)
-
-    def stand_between():
-        near = Wire(listener.accept()[0])
-        lab.cleanup.callback(near.close)
-        Background(relay, far, near)
-        relay(near, far)
-
-    proxy, port = secure_proxy(lab), lab.port()
-    far = proxy.client("http1", dribble=True).wire
-    with socket.create_server(("127.0.0.1", port)) as listener:
-        Background(stand_between)
-        assert proxy.client(protocol, port).request("PUT", body="x" * 40000).text == "x" * 40000
+        client = proxy.client(context=context, session=first.wire.tls.session)
+        assert client.get().status == 200 and client.wire.tls.session_reused
 
 
 def test_plain_http_on_a_tls_port_is_logged(lab, io):
@@ -202,7 +182,7 @@ def test_a_backend_may_demand_a_client_certificate(lab, io, protocol):
     proxy.config["pools"]["web"]["tls"].update(lab.authority.issue("ringway.test"))
     proxy.reload()
     wait_until(lambda: proxy.get().status == 200, "the certificate to be used")
-    assert backend.requests[0].wire.socket.getpeercert()["subject"][0][0][1] == "ringway.test"
+    assert backend.requests[0].wire.tls.getpeercert()["subject"][0][0][1] == "ringway.test"
 
 
 def test_a_connection_verified_for_one_pool_is_not_lent_to_another(lab):

@@ -45,7 +45,6 @@ class Client:
     @staticmethod
     def tls_context(authority, *protocols):
         context = ssl.create_default_context(cafile=authority.path)
-        context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
         if protocols:
             context.set_alpn_protocols(protocols)
         return context

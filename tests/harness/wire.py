@@ -14,13 +14,45 @@ from .waiting import PATIENCE_SECONDS
 DRIBBLED_BYTES = 300
 
 
+class Tls:
+    """TLS in memory: a socket of the ssl module cannot send close_notify and then go on reading."""
+
+    def __init__(self, context, **options):
+        self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+        self.session = context.wrap_bio(self.incoming, self.outgoing, **options)
+        self.has_ended = False
+        self._lock = threading.Lock()
+
+    def encrypt(self, data):
+        with self._lock:
+            self.session.write(data)
+            return self.outgoing.read()
+
+    def decrypt(self, records):
+        pieces = []
+        with self._lock, contextlib.suppress(ssl.SSLWantReadError):
+            self.incoming.write(records)
+            with contextlib.suppress(ssl.SSLZeroReturnError):
+                while piece := self.session.read(1 << 14):
+                    pieces.append(piece)
+            self.has_ended = True
+        return b"".join(pieces)
+
+    def close_notify(self):
+        with self._lock:
+            with contextlib.suppress(ssl.SSLError):
+                self.session.unwrap()
+            return self.outgoing.read()
+
+
 class Wire:
     def __init__(self, connected, dribble=False):
         self.socket = connected
-        self.dribble = dribble  # Whether to send a byte at a time.
+        self.dribble = dribble  # Whether to send a byte at a time; with TLS, of its records.
         self.patience = PATIENCE_SECONDS
         self.unread = bytearray()
-        self._lock = threading.Lock()
+        self._tls = None
+        self._lock = threading.Lock()  # Keeps the descriptor from being closed during a call.
         connected.setblocking(False)
         if connected.family != socket.AF_UNIX:
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -29,43 +61,30 @@ class Wire:
         poller = select.poll()
         with self._lock:
             if self.socket.fileno() < 0:
-                return True
+                return
             poller.register(self.socket, events)
-        return bool(poller.poll(seconds * 1000))
+        poller.poll(seconds * 1000)
 
-    def _attempt(self, action, events):
+    def _attempt(self, action, argument, events):
         deadline = time.monotonic() + self.patience
         while True:
             try:
                 with self._lock:
                     if self.socket.fileno() < 0:
                         raise ConnectionAbortedError("closed by the test")
-                    return action()
-            except (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                    return action(argument)
+            except BlockingIOError:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"no progress; unread: {bytes(self.unread[:200])}") from None
                 self._wait(events, 0.5)
-            except ssl.SSLZeroReturnError as error:
-                raise BrokenPipeError("TLS was closed") from error
-            except ssl.SSLError as error:
-                if "EOF" not in str(error):
-                    raise
-                raise ConnectionResetError("TLS ended without close_notify") from error
-
-    def start_tls(self, context, **options):
-        with self._lock:
-            self.socket = context.wrap_socket(
-                self.socket, do_handshake_on_connect=False, suppress_ragged_eofs=False, **options)
-        self._attempt(self.socket.do_handshake, select.POLLIN)
 
     def _send_piece(self, piece):
         view = memoryview(piece)
         while view:
-            view = view[self._attempt(lambda: self.socket.send(view[:1 << 18]), select.POLLOUT):]
+            view = view[self._attempt(self.socket.send, view, select.POLLOUT):]
 
-    def send(self, data):
+    def _send_raw(self, data):
         """While dribbling, only the two ends of a long text go singly, and the middle in odd pieces."""
-        data = data.encode() if isinstance(data, str) else data
         if not self.dribble:
             return self._send_piece(data)
         at = 0
@@ -75,11 +94,42 @@ class Wire:
             at += size
             time.sleep(0.00005)
 
+    def _receive_raw(self):
+        data = self._attempt(self.socket.recv, 1 << 16, select.POLLIN)
+        if not data and self._tls:
+            raise ConnectionResetError("TLS ended without close_notify")
+        return data
+
+    def start_tls(self, context, **options):
+        self._tls = Tls(context, **options)
+        while True:
+            try:
+                self.tls.do_handshake()
+                break
+            except ssl.SSLWantReadError:
+                pass
+            finally:
+                self._send_raw(self._tls.outgoing.read())
+            self._tls.incoming.write(self._receive_raw())
+        self.unread += self._tls.decrypt(b"")
+
+    @property
+    def tls(self):
+        """The ssl.SSLObject."""
+        return self._tls.session
+
+    def send(self, data):
+        data = data.encode() if isinstance(data, str) else data
+        if data:
+            self._send_raw(self._tls.encrypt(data) if self._tls else data)
+
     def _receive(self):
-        try:
-            return self._attempt(lambda: self.socket.recv(1 << 16), select.POLLIN)
-        except BrokenPipeError:
-            return b""
+        if not self._tls:
+            return self._receive_raw()
+        while not self._tls.has_ended:
+            if data := self._tls.decrypt(self._receive_raw()):
+                return data
+        return b""
 
     def _take(self, count):
         data = bytes(self.unread[:count])
@@ -134,18 +184,18 @@ class Wire:
             self.patience = patience
 
     def _notify_close(self):
-        if isinstance(self.socket, ssl.SSLSocket):
-            with contextlib.suppress(OSError, ValueError, AttributeError):
-                self.socket._sslobj.shutdown()  # unwrap() would stop decrypting what is still to come.
+        if self._tls:
+            with contextlib.suppress(OSError):
+                self.socket.send(self._tls.close_notify())
 
     def half_close(self):
         with self._lock, contextlib.suppress(OSError):
             self._notify_close()
-            socket.socket.shutdown(self.socket, socket.SHUT_WR)
+            self.socket.shutdown(socket.SHUT_WR)
 
     def _release(self):
         with contextlib.suppress(OSError):
-            socket.socket.shutdown(self.socket, socket.SHUT_RD)  # Wakes a reader and sends nothing.
+            self.socket.shutdown(socket.SHUT_RD)  # Wakes a reader and sends nothing.
         self.socket.close()
 
     def close(self):
