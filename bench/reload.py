@@ -1,0 +1,122 @@
+#!/usr/bin/python3
+"""Measures how long a reload of 1,000 backends holds a worker up, and what a stuck access log costs."""
+
+import argparse
+import os
+import resource
+import signal
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from harness.backends import start_backends
+from harness.generators import send_counted
+from harness.machine import ALL_CPUS, HOST, LOAD_CPUS, PATIENCE_SECONDS, PROXY_CPUS, TOP, Failure
+from harness.proxies import Ringway
+from harness.report import describe_machine
+from harness.traffic import Traffic
+
+POOL_SIZE = 1000
+RELOADS = 20
+WINDOW_SECONDS = 0.15  # Or until the reload is in force.
+LOG_REQUESTS = 100_000  # Several times what the log's queue holds.
+LOG_ROUNDS = 3
+
+# From twice as many ports as the pool holds, the pool after every other reload.
+CHANGES: dict[str, Callable[[list[int]], list[int]] | None] = {
+    "no reload": None,
+    "one backend replaced": lambda ports: ports[1:POOL_SIZE + 1],
+    "every backend replaced": lambda ports: ports[POOL_SIZE:],
+}
+
+
+def longest_wait_ms(client: socket.socket, is_over: Callable[[], bool]) -> float:
+    """Asks without a pause, so that a stall of the one worker delays some request by nearly its length."""
+    longest, began = 0.0, time.monotonic()
+    while (sent := time.monotonic()) < began + WINDOW_SECONDS or not is_over():
+        client.sendall(b"GET / HTTP/1.1\r\nHost: www.example.com\r\nX-User-Id: 1\r\n\r\n")
+        if not (response := client.recv(4096)).startswith(b"HTTP/1.1 200"):
+            raise Failure(f"a request got {response!r}")
+        if sent > began + PATIENCE_SECONDS:
+            raise Failure("a reload did not finish")
+        longest = max(longest, time.monotonic() - sent)
+    return 1000 * longest
+
+
+def time_reloads(proxy: Ringway, folder: Path, ports: list[int], change: str, cpus: frozenset[int]) -> str:
+    waits, changed = [], CHANGES[change]
+    with proxy.start(folder, Traffic(), ports[:POOL_SIZE], cpus) as (process, job):
+        with socket.create_connection((HOST, job.port), PATIENCE_SECONDS) as client:
+            longest_wait_ms(client, lambda: True)
+            for number in range(RELOADS):
+                if changed:
+                    proxy.command(job if number % 2 else replace(job, backend_ports=changed(ports)))
+                    process.send_signal(signal.SIGHUP)
+                in_force = f"generation {number + 2}\n"
+                waits.append(longest_wait_ms(client, lambda: not changed or in_force in process.output()))
+    return f"{change:24}{len(cpus):6}{statistics.median(waits):12.2f}{max(waits):12.2f}"
+
+
+def run_reloads(proxy: Ringway, folder: Path) -> None:
+    print(f"\nThe longest wait of a request during each of {RELOADS} reloads of {POOL_SIZE} backends")
+    print(f"{'change':24}{'CPUs':>6}{'median ms':>12}{'worst ms':>12}")
+    with start_backends(folder, Traffic(backends=2 * POOL_SIZE, body=0)) as backends:
+        for cpus in ALL_CPUS, PROXY_CPUS:
+            for change in CHANGES:
+                print(time_reloads(proxy, folder, backends.each("port"), change, cpus), flush=True)
+
+
+def time_log(proxy: Ringway, folder: Path, ports: list[int], target: Path) -> tuple[float, float, float]:
+    link = folder / "access.log"
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
+    with replace(proxy, access_log=True).start(folder, Traffic(connections=64), ports) as (_, job):
+        began = time.monotonic()
+        seen = send_counted(job, [number % 1000 for number in range(LOG_REQUESTS)])
+        if seen.faults:
+            raise Failure(seen.faults[0])
+        return LOG_REQUESTS / (time.monotonic() - began), seen.p50_us, seen.p99_us
+
+
+def run_logs(proxy: Ringway, folder: Path) -> None:
+    print(f"\n{LOG_REQUESTS} requests on 64 connections, the median of {LOG_ROUNDS} rounds")
+    print(f"{'access log':24}{'requests/s':>12}{'p50 us':>10}{'p99 us':>10}")
+    targets = {"a file": folder / "file", "a full disk": Path("/dev/full"), "a stalled reader": folder / "pipe"}
+    os.mkfifo(folder / "pipe")
+    with open(folder / "pipe", "r+b", buffering=0), start_backends(folder, Traffic()) as backends:
+        rounds = [[time_log(proxy, folder, backends.each("port"), target) for target in targets.values()]
+                  for _ in range(LOG_ROUNDS)]
+    for name, trials in zip(targets, zip(*rounds)):
+        rate, p50_us, p99_us = map(statistics.median, zip(*trials))
+        print(f"{name:24}{rate:12.0f}{p50_us:10.0f}{p99_us:10.0f}")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ringway", type=Path, help="the program; by default build/ringway is built")
+    parser.add_argument("--io", choices=["auto", "io_uring", "libuv"], default="auto")
+    options = parser.parse_args()
+    if subprocess.call([TOP / "bench" / "prepare", *([] if options.ringway else ["ringway"])]):
+        return 1
+    proxy = Ringway("ringway", (options.ringway or Ringway.program).absolute(), options.io)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    os.sched_setaffinity(0, LOAD_CPUS)
+    print(describe_machine())
+    try:
+        with tempfile.TemporaryDirectory(prefix="ringway-bench-") as name:
+            run_reloads(proxy, Path(name))
+            run_logs(proxy, Path(name))
+    except Failure as failure:
+        print(f"error: {failure}", file=sys.stderr)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
