@@ -1,127 +1,307 @@
+/* The admin endpoints, and who may call them.
+ *
+ *   call.c                answers a request, and paces long answers
+ *   report.c, shares.c    gather the figures that status.c and metrics.c write
+ *   lookup.c, history.c   the other JSON answers
+ *   page.c, page/         the status page */
 #include "admin/admin.h"
 
-#include <jansson.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
 
-#include "http/reply.h"
-#include "pool/pick.h"
+#include "admin/formats.h"
+#include "admin/history.h"
+#include "admin/json.h"
+#include "admin/lookup.h"
+#include "admin/page.h"
+#include "discovery/record.h"
+#include "health/monitor.h"
 
-struct call {
-    struct admin *admin;
-    struct stream *stream;
+/* Valid while the head is being reported. */
+struct request {
+    const struct head *head;
+    struct admin_view view;
+    struct slice pool, backend, key; /* Decoded, from the path or the query. Empty if not given. */
 };
 
-static void finish(struct call *call) {
-    stream_close(call->stream);
-    free(call);
+struct endpoint_rule {
+    const char *path;
+    bool acts; /* It takes POST and the token. All others take GET and HEAD. */
+    void (*serve)(struct call *call, const struct request *request);
+};
+
+static void add_field(struct call *call, const char *name, const char *value) {
+    call->extra_field = (struct field){slice_of(name), slice_of(value), FIELD_OTHER};
 }
 
-static json_t *number(uint64_t value) {
-    return json_integer((json_int_t)value);
+/* ---- Guards. One that returns false has answered the call. ---- */
+
+/* A web page can point a name of its own at 127.0.0.1, but cannot keep that name out of Host. */
+static bool admit_host(struct call *call, const struct request *request) {
+    const struct address *listener = &request->view.config->admin.listen;
+    struct ip ip = ip_from_socket(&listener->socket);
+    if (listener->kind != ADDRESS_IP || !ip_is_loopback(&ip))
+        return true;
+    struct slice name = host_name(request->head->host);
+    if (slice_starts_with(name, SLICE("[")))
+        name = (struct slice){name.data + 1, name.length - 2};
+    if (!name.length || slice_equals_nocase(name, SLICE("localhost")) ||
+        (ip_parse(&ip, name) && ip_is_loopback(&ip)))
+        return true;
+    call_refuse(call, 403, "this listener is on loopback, so Host must be localhost or a loopback address");
+    return false;
 }
 
-static json_t *describe_backends(const struct admin_pool *pool) {
-    const struct roster *roster = pool->roster;
-    struct pick_request request = {.pool = pool->pool, .config = pool->config, .roster = roster};
-    bool *serving = memory_new(roster->count, sizeof *serving);
-    double *shares = memory_new(roster->count, sizeof *shares);
-    for (size_t i = 0; i < roster->count; i++)
-        serving[i] = backend_serving_fraction(roster->entries[i].backend) > 0;
-    ringway_shares(roster->placement, serving, shares);
-    json_t *list = json_array();
-    for (size_t i = 0; i < roster->count; i++) {
-        const struct roster_entry *entry = &roster->entries[i];
-        struct backend *backend = entry->backend;
-        uint32_t capacity = pick_capacity(&request, entry);
-        json_array_append_new(
-            list,
-            json_pack("{ss ss sf so sf ss ss? so so so so so}", "name", backend->name, "address",
-                      entry->endpoint->address, "weight", entry->weight, "vnodes",
-                      number(ringway_points(&roster->options, entry->weight)), "share", shares[i], "state",
-                      backend_state_name(backend_state(backend)), "reason",
-                      backend->reason[0] ? backend->reason : NULL, "inflight", number(backend->inflight),
-                      "capacity", capacity == UINT32_MAX ? json_null() : number(capacity), "tunnels",
-                      number(COUNTER_SUM(backend->counters, tunnels)), "requests",
-                      number(COUNTER_SUM(backend->counters, requests)), "failures",
-                      number(COUNTER_SUM(backend->counters, failures))));
+/* Digests are compared, so that the time taken tells nothing of the token, not even its length. */
+static bool secrets_match(struct slice a, struct slice b) {
+    unsigned char digests[2][SHA256_DIGEST_LENGTH];
+    SHA256((const unsigned char *)a.data, a.length, digests[0]);
+    SHA256((const unsigned char *)b.data, b.length, digests[1]);
+    return CRYPTO_memcmp(digests[0], digests[1], SHA256_DIGEST_LENGTH) == 0;
+}
+
+/* Empty if the request has none. */
+static struct slice bearer_token(const struct head *head) {
+    const struct field *field = fields_find_named(head->fields, SLICE("authorization"));
+    struct slice value = field ? field->value : SLICE_EMPTY;
+    return slice_equals_nocase(slice_split(&value, ' '), SLICE("bearer")) ? slice_trim(value) : SLICE_EMPTY;
+}
+
+static bool admit_token(struct call *call, const struct request *request) {
+    if (!request->view.token) {
+        call_refuse(call, 403, "no token is configured; set token_file under [admin]");
+        return false;
     }
-    free(serving);
-    free(shares);
-    return list;
+    struct slice token = bearer_token(request->head);
+    if (secrets_match(token, slice_of(request->view.token)))
+        return true;
+    add_field(call, "WWW-Authenticate", "Bearer realm=\"ringway\"");
+    call_refuse(call, 401,
+                token.length ? "the token is wrong" : "send the field Authorization: Bearer TOKEN");
+    return false;
 }
 
-static json_t *describe_pool(const struct admin_pool *pool) {
-    char fingerprint[17] = "";
-    put_hex(fingerprint, pool->roster->fingerprint, 16);
-    const struct pool_slot *slots = pool->pool->slots;
-    json_t *object = json_pack(
-        "{ss ss so so so so so so so}", "algorithm", config_algorithm_name(pool->roster->options.algorithm),
-        "fingerprint", fingerprint, "inflight", number(COUNTER_SUM(slots, inflight)), "tunnels",
-        number(COUNTER_SUM(slots, tunnels)), "requests", number(COUNTER_SUM(slots, requests)), "spilled",
-        number(COUNTER_SUM(slots, spilled)), "retried", number(COUNTER_SUM(slots, retried)), "keyless",
-        number(COUNTER_SUM(slots, keyless)), "backends", describe_backends(pool));
-    const struct discovery_status *source = &pool->discovery;
-    if (source->type != DISCOVERY_NONE)
-        json_object_set_new(
-            object, "discovery",
-            json_pack("{ss ss ss? so so so so so}", "type", config_discovery_name(source->type), "state",
-                      source->state, "last_error", source->last_error, "age_seconds",
-                      source->has_data ? json_real((double)source->age_ms / 1000) : json_null(), "members",
-                      number(source->members), "skipped", number(source->skipped), "updates",
-                      number(source->updates), "errors", number(source->errors)));
-    return object;
+static bool admit_method(struct call *call, const struct head *head, bool acts) {
+    if (acts ? slice_equals(head->method, SLICE("POST"))
+             : call->asked_head || slice_equals(head->method, SLICE("GET")))
+        return true;
+    add_field(call, "Allow", acts ? "POST" : "GET, HEAD");
+    call_refuse(call, 405, "use %s", acts ? "POST" : "GET");
+    return false;
 }
 
-static void send_status(struct call *call) {
-    const struct admin_host *host = call->admin->host;
-    struct admin_view view = host->view();
-    json_t *pools = json_object(), *workers = json_array();
-    for (size_t i = 0; i < view.config->pools.count; i++) {
-        struct admin_pool pool = host->pool(i);
-        json_object_set_new(pools, pool.config->name, describe_pool(&pool));
+/* The name may be left out if there is one pool. */
+static bool find_pool(struct call *call, const struct request *request, struct admin_pool *pool) {
+    const struct config *config = request->view.config;
+    for (size_t i = 0; i < config->pools.count; i++) {
+        if (request->pool.length ? slice_equals(request->pool, slice_of(config->pools.items[i].name))
+                                 : config->pools.count == 1) {
+            *pool = call->host->pool(i);
+            return true;
+        }
     }
-    for (unsigned i = 0; i + 1 < thread_count; i++)
-        json_array_append_new(workers, number(host->worker_connections(i)));
-    json_t *status =
-        json_pack("{ss so ss so s{so ss?} s{so so so so so} so}", "version", RINGWAY_VERSION,
-                  "uptime_seconds", number(view.uptime_ms / 1000), "io", view.io, "workers",
-                  number(thread_count - 1), "config", "generation", number(view.generation), "last_error",
-                  view.last_error, "connections", "open", number(view.connections), "limit",
-                  number(view.max_connections), "accepted", number(view.connections_accepted), "refused",
-                  number(view.connections_refused), "per_worker", workers, "pools", pools);
-    char *text = memory_check(json_dumps(status, 0));
-    struct field type = {SLICE("Content-Type"), SLICE("application/json"), FIELD_OTHER};
-    reply_send(call->stream, 200, (struct fields){&type, 1}, slice_of(text));
-    free(text);
-    json_decref(status);
-}
-
-static void on_head(void *owner, const struct head *head) {
-    struct call *call = owner;
-    struct slice path = head_path(head);
-    const char *unready = call->admin->host->view().unready;
-    if (slice_equals(path, SLICE("/readyz")) && unready)
-        reply_error(call->stream, 503, unready);
-    else if (slice_equals(path, SLICE("/readyz")) || slice_equals(path, SLICE("/healthz")))
-        reply_send(call->stream, 200, NO_FIELDS, SLICE("ok\n"));
-    else if (slice_equals(path, SLICE("/status")))
-        send_status(call);
+    if (request->pool.length)
+        call_refuse(call, 404, "there is no such pool; /status lists them");
     else
-        reply_error(call->stream, 404, "there is no such endpoint");
-    finish(call);
+        call_refuse(call, 400, "there are several pools; name one with pool=NAME");
+    return false;
 }
 
-static void on_failure(void *owner, const struct failure *failure) {
-    struct call *call = owner;
-    if (failure->status)
-        reply_error(call->stream, failure->status, failure->detail);
-    finish(call);
+/* ---- Reading ---- */
+
+static void serve_file(struct call *call, const struct request *request) {
+    const struct page_file *file = page_find(head_path(request->head));
+    call_answer(call, 200, file->content_type, file->bytes);
+}
+
+static void serve_root(struct call *call, const struct request *request) {
+    add_field(call, "Location", "status");
+    call_answer(call, 302, PLAIN_TEXT, SLICE("See /status\n"));
+}
+
+/* Browsers name it first; a program that would merely put up with it does not. */
+static bool accepts_html(const struct head *head) {
+    const struct field *field = fields_find_named(head->fields, SLICE("accept"));
+    struct slice types = field ? field->value : SLICE_EMPTY, favourite = SLICE_EMPTY;
+    list_next_item(&types, &favourite);
+    return slice_equals_nocase(slice_trim(slice_split(&favourite, ';')), SLICE("text/html"));
+}
+
+static void serve_status(struct call *call, const struct request *request) {
+    add_field(call, "Vary", "Accept");
+    if (accepts_html(request->head))
+        call_answer(call, 200, page_document.content_type, page_document.bytes);
+    else
+        call_answer_report(call, &status_format);
+}
+
+static void serve_metrics(struct call *call, const struct request *request) {
+    call_answer_report(call, &metrics_format);
+}
+
+static void serve_health(struct call *call, const struct request *request) {
+    call_answer(call, 200, PLAIN_TEXT, SLICE("ok\n"));
+}
+
+static void serve_readiness(struct call *call, const struct request *request) {
+    if (request->view.unready)
+        call_refuse(call, 503, "%s", request->view.unready);
+    else
+        serve_health(call, request);
+}
+
+/* With a key's digest, anybody could test guesses against the hot keys; so it takes the token. */
+static void serve_route(struct call *call, const struct request *request) {
+    bool offers_token = bearer_token(request->head).length;
+    struct admin_pool pool;
+    if ((offers_token && !admit_token(call, request)) || !find_pool(call, request, &pool))
+        return;
+    if (request->key.length)
+        call_answer_json(call, lookup_route(&pool, request->key, offers_token));
+    else
+        call_refuse(call, 400, "give a key with key=KEY");
+}
+
+static void serve_ring(struct call *call, const struct request *request) {
+    struct admin_pool pool;
+    if (find_pool(call, request, &pool))
+        call_answer_json(call, lookup_ring(&pool));
+}
+
+static void serve_history(struct call *call, const struct request *request) {
+    struct admin_pool pool;
+    if (find_pool(call, request, &pool))
+        call_answer_json(call, history_of(pool.config->name));
+}
+
+/* ---- Acting ---- */
+
+static void on_reloaded(struct reload_request *reload, const char *faults) {
+    struct call *call = CONTAINER_OF(reload, struct call, reload);
+    if (faults)
+        call_refuse(call, 422, "the reload failed, and nothing has changed\n%.*s",
+                    SLICE_FORMAT(strip_value(slice_of(faults))));
+    else
+        call_answer_json(call, json_pack("{so}", "generation", count_json(call->host->view().generation)));
+}
+
+static void serve_reload(struct call *call, const struct request *request) {
+    call->reload.on_done = on_reloaded;
+    call->host->reload(&call->reload);
+}
+
+static const struct roster_entry *find_backend(const struct roster *roster, struct slice name) {
+    char text[MEMBER_NAME_SIZE];
+    *put_slice(text, slice_first(name, sizeof text - 1)) = '\0';
+    return strlen(text) == name.length ? roster_find(roster, text) : NULL;
+}
+
+static void set_drain(struct call *call, const struct request *request, bool drain) {
+    struct admin_pool pool;
+    if (!find_pool(call, request, &pool))
+        return;
+    const struct roster_entry *entry = find_backend(pool.roster, request->backend);
+    if (!entry) {
+        call_refuse(call, 404, "the pool has no such backend; /status lists them");
+    } else if (entry->drain && !drain) {
+        call_refuse(call, 409, "the config or the registry has this backend draining; change it there");
+    } else {
+        monitor_set_drain(entry->backend, drain);
+        call_answer_json(call, json_pack("{so ss}", "name", text_json(entry->backend->name), "state",
+                                         backend_state_name(backend_state(entry->backend))));
+    }
+}
+
+static void serve_drain(struct call *call, const struct request *request) {
+    set_drain(call, request, true);
+}
+
+static void serve_enable(struct call *call, const struct request *request) {
+    set_drain(call, request, false);
+}
+
+/* ---- From a target to an endpoint ---- */
+
+/* `room` moves past the result, which is no longer than `text`. */
+static struct slice decode(char **room, struct slice text, bool plus_is_space) {
+    char *start = *room;
+    for (size_t i = 0; i < text.length; i++)
+        start[i] = (char)(plus_is_space && text.data[i] == '+' ? ' ' : text.data[i]);
+    *room = put_percent_decoded(start, (struct slice){start, text.length});
+    return slice_between(start, *room);
+}
+
+static void read_query(struct request *request, char *room) {
+    struct slice query = request->head->target;
+    for (slice_split(&query, '?'); query.length;) {
+        struct slice value = slice_split(&query, '&'), name = slice_split(&value, '=');
+        if (slice_equals(name, SLICE("pool")) && !request->pool.length)
+            request->pool = decode(&room, value, true);
+        else if (slice_equals(name, SLICE("key")) && !request->key.length)
+            request->key = decode(&room, value, true);
+    }
+}
+
+/* Reads "/pools/P/backends/B/drain", where B may hold slashes. Returns "/drain", or nothing. */
+static struct slice read_backend_path(struct request *request, struct slice path, char *room) {
+    path = slice_after(path, strlen("/pools/"));
+    request->pool = decode(&room, slice_split(&path, '/'), false);
+    bool has_backends = slice_equals(slice_split(&path, '/'), SLICE("backends"));
+    const char *action = memrchr(path.data, '/', path.length);
+    if (!request->pool.length || !has_backends || !action)
+        return SLICE_EMPTY;
+    request->backend = decode(&room, slice_between(path.data, action), false);
+    return slice_between(action, slice_end(path));
+}
+
+static const struct endpoint_rule *find_rule(const struct endpoint_rule *rules, struct slice path) {
+    while (rules->path && !slice_equals(path, slice_of(rules->path)))
+        rules++;
+    return rules->path ? rules : NULL;
+}
+
+/* Fills in the request's names, for which `room` is as long as the target. */
+static const struct endpoint_rule *read_target(struct request *request, char *room) {
+    static const struct endpoint_rule file_rule = {.serve = serve_file};
+    static const struct endpoint_rule backend_rules[] = {
+        {"/drain", true, serve_drain},
+        {"/enable", true, serve_enable},
+        {0},
+    };
+    static const struct endpoint_rule rules[] = {
+        {"/", false, serve_root},           {"/status", false, serve_status},
+        {"/metrics", false, serve_metrics}, {"/route", false, serve_route},
+        {"/ring", false, serve_ring},       {"/history", false, serve_history},
+        {"/healthz", false, serve_health},  {"/readyz", false, serve_readiness},
+        {"/reload", true, serve_reload},    {0},
+    };
+    struct slice path = head_path(request->head);
+    if (slice_starts_with(path, SLICE("/pools/")))
+        return find_rule(backend_rules, read_backend_path(request, path, room));
+    read_query(request, room);
+    return page_find(path) ? &file_rule : find_rule(rules, path);
+}
+
+static void on_head(struct call *call, const struct head *head) {
+    /* One connection could otherwise leave hundreds of answers unread. */
+    if (head->version == HTTP_2) {
+        call_refuse(call, 505, "the admin listener speaks HTTP/1");
+        return;
+    }
+    struct request request = {.head = head, .view = call->host->view()};
+    if (!admit_host(call, &request))
+        return;
+    char *room = memory_new(head->target.length, 1);
+    const struct endpoint_rule *rule = read_target(&request, room);
+    if (!rule)
+        call_refuse(call, 404, "there is no such endpoint; try /status");
+    else if (admit_method(call, head, rule->acts) && (!rule->acts || admit_token(call, &request)))
+        rule->serve(call, &request);
+    free(room);
 }
 
 static void on_stream(struct service *service, struct stream *stream, const struct client *client) {
-    static const struct stream_events events = {.on_head = on_head, .on_failure = on_failure};
-    struct call *call = memory_new(1, sizeof *call);
-    *call = (struct call){CONTAINER_OF(service, struct admin, service), stream};
-    stream_own(stream, &events, call);
+    call_open(CONTAINER_OF(service, struct admin, service)->host, stream, on_head);
 }
 
 void admin_init(struct admin *admin, const struct admin_host *host) {
@@ -129,4 +309,8 @@ void admin_init(struct admin *admin, const struct admin_host *host) {
     admin->service =
         (struct service){.on_stream = on_stream, .request_head_ms = 10000, .client_idle_ms = 75000};
     service_init(&admin->service);
+}
+
+void admin_start(struct admin *admin) {
+    history_start(admin);
 }

@@ -50,3 +50,5 @@ struct admin {
 };
 
 void admin_init(struct admin *admin, const struct admin_host *host);
+/* Starts recording rates, until the service drains. The host must have a config. Further calls do nothing. */
+void admin_start(struct admin *admin);

@@ -95,6 +95,8 @@ static void on_settings_live(void) {
     const struct settings *settings = publisher_settings();
     const struct config *config = settings->config;
     ports_update(&self.admin_ports, &settings->entrances[config->listeners.count], config->admin.enabled);
+    if (config->admin.enabled)
+        admin_start(&self.admin);
     if (!self.stopping && reload_history()->generation == 0)
         log_start_of_service(config);
     reload_finish();

@@ -1,0 +1,163 @@
+#include "admin/call.h"
+
+#include <stdarg.h>
+
+#include "admin/json.h"
+#include "http/reply.h"
+
+enum {
+    PIECE_SIZE = 60 * KIB,
+    STALL_MS = 30000,
+    /* The most that clients who read slowly can keep in memory between them. */
+    HELD_REPORTS_MAX_BYTES = 64 * MIB,
+    ANSWER_FIELDS_MAX = 8,
+};
+
+/* The calls that hold a report, the one that has been stalled longest first. */
+static struct list senders = {&senders, &senders};
+static size_t held_bytes;
+
+static void finish(struct call *call) {
+    list_remove(&call->reload.link);
+    list_remove(&call->wait.link);
+    list_remove(&call->sending);
+    deadline_cancel(&call->stall);
+    if (call->report) {
+        held_bytes -= call->report->size;
+        report_release(call->report);
+    }
+    stream_close(call->stream);
+    free(call);
+}
+
+static struct fields answer_fields(const struct call *call, const char *content_type, struct field *room) {
+    static const char policy[] = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+                                 "connect-src 'self'; base-uri 'none'; form-action 'none'; "
+                                 "frame-ancestors 'none'; require-trusted-types-for 'script'";
+    struct fields fields = {room, 0};
+    fields_add(&fields, SLICE("Content-Type"), slice_of(content_type), FIELD_OTHER);
+    fields_add(&fields, SLICE("Cache-Control"), SLICE("no-store"), FIELD_OTHER);
+    fields_add(&fields, SLICE("X-Content-Type-Options"), SLICE("nosniff"), FIELD_OTHER);
+    fields_add(&fields, SLICE("Content-Security-Policy"), slice_of(policy), FIELD_OTHER);
+    if (call->extra_field.name.length)
+        room[fields.count++] = call->extra_field;
+    return fields;
+}
+
+void call_answer(struct call *call, unsigned status, const char *content_type, struct slice body) {
+    struct field room[ANSWER_FIELDS_MAX];
+    reply_send(call->stream, status, answer_fields(call, content_type, room), body);
+    finish(call);
+}
+
+void call_answer_json(struct call *call, json_t *value) {
+    struct buffer body = {0};
+    append_json(&body, value);
+    buffer_append(&body, SLICE("\n"));
+    call_answer(call, 200, "application/json", buffer_bytes(&body));
+    buffer_clear(&body);
+}
+
+void call_refuse(struct call *call, unsigned status, const char *format, ...) {
+    char *detail;
+    va_list values;
+    va_start(values, format);
+    if (vasprintf(&detail, format, values) < 0)
+        detail = memory_check(NULL);
+    va_end(values);
+    char *body = text_format("%u %.*s: %s\n", status, SLICE_FORMAT(status_phrase(status)), detail);
+    call_answer(call, status, PLAIN_TEXT, slice_of(body));
+    free(body);
+    free(detail);
+}
+
+/* ---- Reports ---- */
+
+/* A whole piece congests the stream, so the loop gets a turn between one and the next. */
+static void send_pieces(struct call *call) {
+    bool has_more = !call->asked_head, has_room = true;
+    while (has_more && has_room) {
+        struct buffer piece = {0};
+        while (has_more && buffer_length(&piece) < PIECE_SIZE)
+            has_more = call->format->write(&piece, call->report, &call->cursor);
+        has_room = stream_send_data(call->stream, buffer_bytes(&piece));
+        buffer_clear(&piece);
+    }
+    if (!has_more) {
+        stream_send_end(call->stream, NO_FIELDS);
+        finish(call);
+        return;
+    }
+    list_remove(&call->sending);
+    list_append(&senders, &call->sending);
+    deadline_set(&call->stall, STALL_MS);
+}
+
+static void on_stall(struct deadline *deadline) {
+    struct call *call = CONTAINER_OF(deadline, struct call, stall);
+    if (stream_quiet_ms(call->stream) < STALL_MS)
+        deadline_set(deadline, STALL_MS);
+    else
+        finish(call);
+}
+
+static void on_report(struct report_request *request, struct report *report) {
+    struct call *call = CONTAINER_OF(request, struct call, wait);
+    call->report = report;
+    held_bytes += report->size;
+    for (struct list *link; held_bytes > HELD_REPORTS_MAX_BYTES && (link = list_pop(&senders));)
+        finish(CONTAINER_OF(link, struct call, sending));
+
+    struct field room[ANSWER_FIELDS_MAX];
+    struct head head = {.status = 200,
+                        .body = BODY_STREAMED,
+                        .fields = answer_fields(call, call->format->content_type, room)};
+    fields_add(&head.fields, SLICE("Date"), current_date(), FIELD_DATE);
+    stream_send_head(call->stream, &head);
+    send_pieces(call);
+}
+
+void call_answer_report(struct call *call, const struct report_format *format) {
+    call->format = format;
+    call->stall.on_expiry = on_stall;
+    call->wait.on_done = on_report;
+    report_request(call->host, &call->wait);
+}
+
+/* ---- The stream ---- */
+
+static void begin(void *owner, const struct head *head) {
+    struct call *call = owner;
+    call->asked_head = slice_equals(head->method, SLICE("HEAD"));
+    call->on_head(call, head);
+}
+
+static void ignore_data(void *owner, struct slice data) {
+}
+
+static void ignore_end(void *owner, struct fields trailers) {
+}
+
+static void on_drained(void *owner) {
+    struct call *call = owner;
+    if (call->report)
+        send_pieces(call);
+}
+
+static void on_failure(void *owner, const struct failure *failure) {
+    struct call *call = owner;
+    if (failure->status == 405)
+        call->extra_field = (struct field){SLICE("Allow"), SLICE("GET, HEAD, POST"), FIELD_OTHER};
+    if (failure->status && !call->report)
+        call_refuse(call, failure->status, "%s", failure->detail);
+    else
+        finish(call);
+}
+
+void call_open(const struct admin_host *host, struct stream *stream,
+               void (*on_head)(struct call *call, const struct head *head)) {
+    static const struct stream_events events = {begin, ignore_data, ignore_end, on_drained, on_failure};
+    struct call *call = memory_new(1, sizeof *call);
+    *call = (struct call){.host = host, .stream = stream, .on_head = on_head};
+    stream_own(stream, &events, call);
+}

@@ -1,0 +1,70 @@
+#include "admin/lookup.h"
+
+#include "admin/json.h"
+#include "placement/internal.h"
+#include "pool/pick.h"
+
+enum {
+    ORDER_MAX = 32,
+    RING_SAMPLES = 256
+};
+
+static bool has_ring(const struct roster *roster) {
+    return roster->count && roster->options.algorithm != RINGWAY_RENDEZVOUS;
+}
+
+static json_t *name_of(const struct roster_entry *entry) {
+    return text_json(entry ? entry->backend->name : NULL);
+}
+
+/* Null if the key goes to its owner as usual. */
+static json_t *explain(const struct pick *pick, const struct roster_entry *owner, struct slice key) {
+    if (!pick->entry || !owner)
+        return text_json(pick->refusal);
+    if (pick->last_resort)
+        return text_json("no backend is in service, so each is tried in order");
+    if (pick->entry == owner)
+        return json_null();
+    if (backend_serves(owner->backend, ringway_ramp_position(key.data, key.length)))
+        return text_json("owner is at capacity");
+    return json_sprintf("owner is %s", backend_state_name(backend_state(owner->backend)));
+}
+
+json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_digest) {
+    const struct roster *roster = pool->roster;
+    size_t choices[ORDER_MAX];
+    size_t count = ringway_order(roster->placement, key.data, key.length, choices, COUNT_OF(choices));
+    const struct roster_entry *owner = count ? &roster->entries[choices[0]] : NULL;
+    struct pick pick = pick_preview(
+        &(struct pick_request){.pool = pool->pool, .config = pool->config, .roster = roster, .key = key});
+
+    json_t *order = json_array(), *object = json_object();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(order, name_of(&roster->entries[choices[i]]));
+    json_object_set_new(object, "key", bytes_json(key));
+    json_object_set_new(object, "owner", name_of(owner));
+    json_object_set_new(object, "chosen", name_of(pick.entry));
+    json_object_set_new(object, "reason", explain(&pick, owner, key));
+    json_object_set_new(object, "order", order);
+    if (has_ring(roster)) {
+        uint64_t position = ringway_scheme_key(&roster->options, key.data, key.length);
+        json_object_set_new(object, "position", number_json((double)position * 0x1p-64));
+    }
+    if (with_digest) {
+        char digest[KEY_DIGEST_SIZE];
+        key_digest(key_hash(key), digest);
+        json_object_set_new(object, "digest", text_json(digest));
+    }
+    return object;
+}
+
+json_t *lookup_ring(const struct admin_pool *pool) {
+    const struct roster *roster = pool->roster;
+    json_t *owners = json_array();
+    for (uint64_t i = 0; i < RING_SAMPLES && has_ring(roster); i++) {
+        uint64_t position = i * (CIRCLE_LENGTH / RING_SAMPLES) << RANK_BITS;
+        json_array_append_new(owners,
+                              name_of(&roster->entries[ringway_walk_owner(roster->placement, position)]));
+    }
+    return json_pack("{so}", "owners", owners);
+}

@@ -1,0 +1,96 @@
+// The table of backends, with its filters and its order.
+
+import { badge, bar, byId, count, counted, html, largest, percent, show } from "./view.js";
+
+const STATES = ["down", "draining", "warming", "drained", "up"];
+const FIRST_ROWS = 12;
+const MORE_ROWS = 100;
+
+const names = new Intl.Collator("en", { numeric: true });
+const load = (backend) => (backend.capacity ? backend.inflight / backend.capacity : backend.inflight);
+const mostFirst = (measure) => (a, b) => measure(b) - measure(a);
+
+const ORDERS = {
+  name: (a, b) => names.compare(a.name, b.name),
+  state: (a, b) => STATES.indexOf(a.state) - STATES.indexOf(b.state),
+  share: mostFirst((backend) => backend.share),
+  traffic: mostFirst((backend) => backend.traffic),
+  load: mostFirst(load),
+  requests: mostFirst((backend) => backend.requests),
+  failures: mostFirst((backend) => backend.failures),
+};
+
+// With no `order`, a small pool stays in place, and a large one has its trouble on top.
+const choice = { order: null, state: null, rows: FIRST_ROWS };
+let backends = [];
+
+function meter(label, fraction, colour, text) {
+  return html("td", { "data-label": label },
+    html("div", { class: "meter" }, html("span", {}, text), bar(fraction, colour)));
+}
+
+function row(backend, fullShare) {
+  const { name, address, weight, inflight, capacity, tunnels, colour } = backend;
+  const details = [address !== name && address, weight !== 1 && `weight ${weight}`, tunnels && counted(tunnels, "tunnel")];
+  const loadColour = inflight >= capacity ? "tint-draining" : "tint-load";
+  return html("tr", { "data-backend": name },
+    html("td", { class: "name" },
+      html("b", {}, html("i", { class: `swatch ${colour}` }), name),
+      html("small", {}, details.filter(Boolean).join(" · "))),
+    html("td", { class: "state" }, badge(backend.state), html("small", {}, backend.reason)),
+    meter("Keys", backend.share / fullShare, colour, percent(backend.share)),
+    meter("Traffic", backend.traffic / fullShare, colour, percent(backend.traffic)),
+    meter("Load", capacity && inflight / capacity, loadColour, `${count(inflight)} / ${capacity ? count(capacity) : "∞"}`),
+    html("td", { class: "number", "data-label": "Requests" }, count(backend.requests)),
+    html("td", { class: backend.failures ? "number" : "number zero", "data-label": "Failures" }, count(backend.failures)));
+}
+
+function drawStates() {
+  show("states", ...STATES.map((state) => {
+    const number = backends.filter((backend) => backend.state === state).length;
+    const pressed = choice.state === state;
+    return (number || pressed) && html("button", { class: "chip", "data-state": state, "aria-pressed": pressed },
+      html("i", { class: `swatch state-${state}` }), `${count(number)} ${state}`);
+  }));
+}
+
+function draw() {
+  const text = byId("filter").value.trim().toLowerCase();
+  const order = choice.order ?? (backends.length > FIRST_ROWS ? "state" : "name");
+  const matching = backends
+    .filter(({ state }) => !choice.state || state === choice.state)
+    .filter(({ name, address }) => `${name}\n${address}`.toLowerCase().includes(text))
+    .sort((a, b) => ORDERS[order](a, b) || ORDERS.name(a, b));
+  const visible = matching.slice(0, choice.rows);
+  const fullShare = largest(visible.flatMap(({ share, traffic }) => [share, traffic]));
+
+  drawStates();
+  show("backends", ...visible.map((backend) => row(backend, fullShare)));
+  for (const heading of document.querySelectorAll("th")) {
+    const direction = order === "name" || order === "state" ? "ascending" : "descending";
+    heading.setAttribute("aria-sort", heading.dataset.order === order ? direction : "none");
+  }
+  byId("more").hidden = visible.length === matching.length;
+  if (!matching.length) show("shown", backends.length ? "No backend matches." : "The pool has no backends.");
+  else show("shown", visible.length < matching.length && `${count(visible.length)} of ${count(matching.length)}`);
+}
+
+export function drawBackends(pool) {
+  backends = pool.backends;
+  draw();
+}
+
+function choose(change) {
+  Object.assign(choice, change);
+  draw();
+}
+
+byId("filter").addEventListener("input", () => choose({ rows: FIRST_ROWS }));
+byId("more").addEventListener("click", () => choose({ rows: choice.rows + MORE_ROWS }));
+byId("states").addEventListener("click", (event) => {
+  const state = event.target.closest("button")?.dataset.state;
+  if (state) choose({ state: state === choice.state ? null : state, rows: FIRST_ROWS });
+});
+for (const heading of document.querySelectorAll("th")) {
+  heading.addEventListener("click", () => choose({ order: heading.dataset.order }));
+}

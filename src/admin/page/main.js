@@ -1,0 +1,194 @@
+// Polls ringway, and shows the pool that the address's fragment names.
+
+import { drawBackends } from "./backends.js";
+import { drawRates, drawRing } from "./charts.js";
+import { badge, bar, byId, count, counted, duration, html, percent, show, sum } from "./view.js";
+
+const POLL_MS = 1000;
+const PATIENCE_MS = 5000;
+const TRAFFIC_POLLS = 15;
+const COLOURS = 8;
+const HOT_KEYS_SHOWN = 6;
+const CHOICES_SHOWN = 8;
+
+let pool; // The one shown, as /status has it, with what `enrich` adds.
+let ring = { owners: [] };
+let earlier = []; // Its backends' request counts at the last polls, oldest first.
+let pointedName;
+let route;
+let lastContact;
+let pollTimer;
+let pollNumber = 0;
+
+async function get(endpoint, query = {}) {
+  const address = `${endpoint}?${new URLSearchParams(query)}`;
+  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (!response.ok) throw new Error(await response.text());
+  return response.json();
+}
+
+// Adds each backend's colour, and its share of the latest traffic. A pool that is quiet shows all traffic so far.
+function enrich(name, { backends, ...figures }) {
+  if (name !== pool?.name) earlier = [];
+  const counts = new Map(backends.map((backend) => [backend.name, backend.requests]));
+  earlier = [...earlier.slice(1 - TRAFFIC_POLLS), counts];
+  const recent = backends.map(({ name, requests }) => Math.max(0, requests - (earlier[0].get(name) ?? 0)));
+  const requests = sum(recent) ? recent : [...counts.values()];
+  const total = sum(requests) || 1;
+  backends.forEach((backend, index) => {
+    backend.traffic = requests[index] / total;
+    backend.colour = backends.length <= COLOURS ? `colour-${index}` : `tint-${backend.state}`;
+  });
+  return { ...figures, name, backends, byName: new Map(backends.map((backend) => [backend.name, backend])) };
+}
+
+function drawServer(status) {
+  show("server", [
+    status.version,
+    `up ${duration(status.uptime_seconds)}`,
+    `${counted(status.workers, "worker")} on ${status.io}`,
+    counted(status.connections.open, "connection"),
+    `config ${status.config.generation}`,
+  ].join(" · "));
+  show("pools", ...Object.entries(status.pools).map(([name, { backends }]) => {
+    const down = backends.filter((backend) => backend.state === "down").length;
+    return html("a", { href: `#${new URLSearchParams({ pool: name })}`, "aria-current": name === pool.name },
+      name, down && html("span", { class: "badge down" }, `${count(down)} down`));
+  }));
+}
+
+function drawNotices({ unready, config }) {
+  const notice = (title, detail) => html("div", { class: "notice" }, html("b", {}, title), html("pre", {}, detail));
+  const source = pool.discovery;
+  show("notices",
+    unready && notice("Not ready", unready),
+    config.last_error && notice("The last reload failed, and changed nothing", config.last_error),
+    source?.state === "failing" && notice(`Discovery by ${source.type} is failing`, source.last_error));
+}
+
+function describeSource({ type, state, age_seconds: age, skipped }) {
+  const details = [state, age >= 1 && `${duration(age)} old`, skipped && `${count(skipped)} skipped`];
+  return `discovery ${type}: ${details.filter(Boolean).join(", ")}`;
+}
+
+function drawFigures() {
+  show("placement", pool.discovery && `${describeSource(pool.discovery)} · `,
+    `algorithm ${pool.algorithm} · fingerprint `, html("code", {}, pool.fingerprint));
+  show("inflight", count(pool.inflight));
+  show("totals", `So far ${counted(pool.requests, "request")}: ${count(pool.spilled)} spilled, ` +
+    `${count(pool.retried)} retried, ${count(pool.keyless)} without a key. ${counted(pool.tunnels, "tunnel")} open.`);
+}
+
+function nameWithSwatch(name) {
+  const colour = pool.byName.get(name)?.colour;
+  return html("span", { class: "owner" }, colour && html("i", { class: `swatch ${colour}` }), name ?? "–");
+}
+
+function hotKeyRow({ key, form, truncated, share, owner }) {
+  const label = form === "text" && !truncated
+    ? html("button", { class: "key", title: `Look up ${key}`, "data-key": key }, key)
+    : html("span", { class: `key ${form}`, title: truncated ? `${key}… (cut short)` : key }, key, truncated && "…");
+  const colour = pool.byName.get(owner)?.colour ?? "tint-load";
+  return html("li", { "data-backend": owner ?? undefined }, label,
+    html("div", { class: "meter" }, html("span", {}, percent(share)), bar(share / pool.hot_keys[0].share, colour)),
+    nameWithSwatch(owner));
+}
+
+function drawHotKeys() {
+  const keys = pool.hot_keys.slice(0, HOT_KEYS_SHOWN);
+  const hasDigests = keys.some((hot) => hot.form === "digest");
+  show("hot-keys", ...keys.map(hotKeyRow));
+  show("hot-note", !keys.length && "No request has had a key in the last minute.",
+    hasDigests && "These keys may be secrets, so they are digests. show_keys = true on the pool shows them.");
+}
+
+function drawPoolRing() {
+  drawRing(pool, ring.owners, pool.byName.get(pointedName), route?.position);
+}
+
+function drawRoute(problem) {
+  if (!route) show("verdict", html("span", { class: "hint" }, problem ?? "Shows where it goes now, and its next choices."));
+  else if (route.chosen === null) show("verdict", `Gets 503: ${route.reason}.`);
+  else show("verdict", "Goes to ", html("b", {}, route.chosen), route.reason ? `: ${route.reason}.` : ", its owner.");
+
+  show("order", ...(route?.order ?? []).slice(0, CHOICES_SHOWN).map((name) => {
+    const state = pool.byName.get(name)?.state ?? "up";
+    return html("li", { class: name === route.chosen ? "chosen" : "", "data-backend": name },
+      nameWithSwatch(name), state !== "up" && badge(state));
+  }));
+  drawPoolRing();
+}
+
+async function lookUp() {
+  const [key, name] = [byId("key").value, pool.name];
+  const answer = key && (await get("route", { pool: name, key }).catch((error) => error));
+  if (key !== byId("key").value || name !== pool.name) return;
+  route = answer?.order ? answer : undefined;
+  drawRoute(answer instanceof Error ? `The lookup failed: ${answer.message}` : undefined);
+}
+
+function drawContact(error) {
+  document.body.classList.toggle("lost", Boolean(error));
+  byId("lost").hidden = !error;
+  show("contact", error ? "No contact" : "Live");
+  if (!error) lastContact = new Date();
+  const since = lastContact ? `These figures are from ${lastContact.toLocaleTimeString()}. ` : "";
+  show("lost", html("b", {}, "Lost contact with ringway. "), `${since}Trying again.`);
+  document.title = error ? "No contact · ringway" : `${pool.name} · ringway`;
+}
+
+// Fetches all that one drawing needs.
+async function gather() {
+  const status = await get("status");
+  const wanted = new URLSearchParams(location.hash.slice(1)).get("pool");
+  const name = Object.hasOwn(status.pools, wanted) ? wanted : Object.keys(status.pools)[0];
+  const { fingerprint } = status.pools[name];
+  const [history, { owners }] = await Promise.all([
+    get("history", { pool: name }),
+    ring.fingerprint === fingerprint ? ring : get("ring", { pool: name }),
+  ]);
+  return { status, name, history, ring: { fingerprint, owners } };
+}
+
+function draw(gathered) {
+  pool = enrich(gathered.name, gathered.status.pools[gathered.name]);
+  ring = gathered.ring;
+  drawServer(gathered.status);
+  drawNotices(gathered.status);
+  drawFigures();
+  drawRates(gathered.history);
+  drawBackends(pool);
+  drawHotKeys();
+  drawPoolRing();
+  document.querySelector("main").hidden = false;
+  lookUp();
+}
+
+// A pool so large that a poll is slow is polled less often, and a hidden page not at all.
+async function poll() {
+  clearTimeout(pollTimer);
+  const [number, started] = [++pollNumber, performance.now()];
+  const gathered = await gather().catch((error) => error);
+  if (number !== pollNumber) return;
+  const error = gathered instanceof Error ? gathered : undefined;
+  const pauseMs = error ? POLL_MS : Math.min(10 * POLL_MS, Math.max(POLL_MS, 5 * (performance.now() - started)));
+  if (!document.hidden) pollTimer = setTimeout(poll, pauseMs);
+  if (!error) draw(gathered);
+  drawContact(error);
+}
+
+addEventListener("hashchange", poll);
+document.addEventListener("visibilitychange", poll);
+byId("key").addEventListener("input", lookUp);
+byId("hot-keys").addEventListener("click", (event) => {
+  if (event.target.dataset.key === undefined) return;
+  byId("key").value = event.target.dataset.key;
+  lookUp();
+});
+document.addEventListener("pointerover", (event) => {
+  const name = event.target.closest("[data-backend]")?.dataset.backend;
+  if (name === pointedName) return;
+  pointedName = name;
+  drawPoolRing();
+});
+poll();

@@ -1,0 +1,215 @@
+#include "admin/report.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+#include "base/log.h"
+#include "io/loop.h"
+#include "pool/pick.h"
+
+static struct {
+    const struct admin_host *host;
+    struct list served, waiting; /* Requests that came before `making` began, and after. */
+    struct report *making;
+    struct report *last; /* Kept for its shares, which are costly and seldom change. */
+    uv_work_t work;
+} self = {.waiting = {&self.waiting, &self.waiting}};
+
+static const char *keep_text(struct report *report, const char *text) {
+    if (!text)
+        return NULL;
+    report->size += strlen(text) + 4 * sizeof(void *);
+    return arena_copy(&report->arena, slice_of(text));
+}
+
+static void *keep_array(struct report *report, size_t count, size_t size) {
+    report->size += count * size;
+    return arena_new(&report->arena, count, size);
+}
+
+/* ---- On the control thread ---- */
+
+static void note_histogram(struct histogram_report *noted, const struct histogram *histogram) {
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+        noted->buckets[i] += counter_read(&histogram->buckets[i]);
+    noted->sum_us += counter_read(&histogram->sum_us);
+}
+
+static void note_counters(struct pool_report *noted, const struct pool_slot *slots) {
+    noted->inflight = COUNTER_SUM(slots, inflight);
+    noted->tunnels = COUNTER_SUM(slots, tunnels);
+    noted->requests = COUNTER_SUM(slots, requests);
+    noted->spilled = COUNTER_SUM(slots, spilled);
+    noted->retried = COUNTER_SUM(slots, retried);
+    noted->keyless = COUNTER_SUM(slots, keyless);
+    for (size_t i = 0; i < STATUS_CLASSES; i++)
+        noted->own_responses[i] = COUNTER_SUM(slots, own_responses[i]);
+    for (unsigned i = 0; i < thread_count; i++) {
+        note_histogram(&noted->first_byte, &slots[i].first_byte);
+        note_histogram(&noted->duration, &slots[i].duration);
+    }
+}
+
+static void note_hot_keys(struct pool_report *noted, const struct admin_pool *pool) {
+    struct hot_key top[HOT_KEYS_SHOWN];
+    noted->hot_key_count = hot_keys_top(&pool->pool->hot_keys, top, COUNT_OF(top));
+    for (size_t i = 0; i < noted->hot_key_count; i++) {
+        if (!config_shows_keys(pool->config))
+            top[i].length = 0;
+        noted->hot_keys[i] = (struct hot_key_report){top[i], RINGWAY_NONE};
+    }
+}
+
+static void note_backends(struct report *report, struct pool_report *noted, const struct admin_pool *pool) {
+    struct pick_request request = {.pool = pool->pool, .config = pool->config, .roster = pool->roster};
+    noted->backend_count = pool->roster->count;
+    noted->backends = keep_array(report, noted->backend_count, sizeof *noted->backends);
+    noted->ranges = keep_array(report, noted->backend_count, sizeof *noted->ranges);
+    for (size_t i = 0; i < noted->backend_count; i++) {
+        const struct roster_entry *entry = &pool->roster->entries[i];
+        uint32_t capacity = pick_capacity(&request, entry);
+        noted->ranges[i] = service_range_of(entry);
+        noted->backends[i] = (struct backend_report){
+            .state = backend_state(entry->backend),
+            .reason = entry->backend->healthy || !entry->backend->reason[0]
+                          ? NULL
+                          : keep_text(report, entry->backend->reason),
+            .capacity = capacity == UINT32_MAX ? INFINITY : (double)capacity,
+            .inflight = entry->backend->inflight,
+        };
+    }
+}
+
+static void note_pool(struct report *report, struct pool_report *noted, const struct admin_pool *pool) {
+    noted->name = keep_text(report, pool->config->name);
+    noted->algorithm = config_algorithm_name(pool->roster->options.algorithm);
+    put_hex(noted->fingerprint, pool->roster->fingerprint, sizeof noted->fingerprint - 1);
+    noted->discovery = pool->discovery;
+    noted->discovery.last_error = keep_text(report, pool->discovery.last_error);
+    noted->roster = roster_hold(pool->roster);
+    noted->failover = pool->config->failover;
+    note_counters(noted, pool->pool->slots);
+    note_hot_keys(noted, pool);
+    note_backends(report, noted, pool);
+}
+
+static struct report *note_server(const struct admin_host *host) {
+    struct report *report = memory_new(1, sizeof *report);
+    struct admin_view *server = &report->server;
+    *report = (struct report){.references = 1, .server = host->view(), .worker_count = thread_count - 1};
+    report->pool_count = server->config->pools.count;
+    report->error_lines_dropped = log_dropped();
+    server->config = NULL;
+    server->token = NULL;
+    server->unready = keep_text(report, server->unready);
+    server->last_error = keep_text(report, server->last_error);
+
+    report->worker_connections = keep_array(report, report->worker_count, sizeof(uint64_t));
+    for (unsigned i = 0; i < report->worker_count; i++)
+        report->worker_connections[i] = host->worker_connections(i);
+    report->pools = keep_array(report, report->pool_count, sizeof *report->pools);
+    for (size_t i = 0; i < report->pool_count; i++) {
+        struct admin_pool pool = host->pool(i);
+        note_pool(report, &report->pools[i], &pool);
+    }
+    return report;
+}
+
+/* ---- On a helper thread ---- */
+
+static void complete_backend(struct report *report, struct pool_report *pool, size_t index) {
+    const struct roster_entry *entry = &pool->roster->entries[index];
+    const struct backend_counters *counters = entry->backend->counters;
+    struct backend_report *backend = &pool->backends[index];
+    backend->name = keep_text(report, entry->backend->name);
+    backend->address = keep_text(report, entry->endpoint->address);
+    backend->weight = entry->weight;
+    backend->points = ringway_points(&pool->roster->options, entry->weight);
+    backend->tunnels = COUNTER_SUM(counters, tunnels);
+    backend->requests = COUNTER_SUM(counters, requests);
+    backend->failures = COUNTER_SUM(counters, failures);
+    backend->connects = COUNTER_SUM(counters, connects);
+    for (size_t i = 0; i < STATUS_CLASSES; i++)
+        backend->responses[i] = COUNTER_SUM(counters, responses[i]);
+    for (size_t i = 0; i < pool->hot_key_count; i++)
+        if (pool->hot_keys[i].key.owner_id == entry->backend->id)
+            pool->hot_keys[i].owner = index;
+}
+
+static uint64_t shares_signature(const struct pool_report *pool) {
+    uint64_t signature = pool->roster->fingerprint + pool->failover;
+    for (size_t i = 0; i < pool->backend_count; i++) {
+        const struct service_range *range = &pool->ranges[i];
+        uint64_t facts[] = {pool->roster->entries[i].backend->id, range->from, range->to, range->stands_in};
+        signature = XXH3_64bits_withSeed(facts, sizeof facts, signature);
+    }
+    return signature;
+}
+
+/* `earlier` is the pool that stood in its place in the last report, or NULL. */
+static void complete_shares(struct pool_report *pool, const struct pool_report *earlier) {
+    pool->shares_signature = shares_signature(pool);
+    if (earlier && earlier->backend_count == pool->backend_count &&
+        earlier->shares_signature == pool->shares_signature) {
+        for (size_t i = 0; i < pool->backend_count; i++)
+            pool->backends[i].share = earlier->backends[i].share;
+        return;
+    }
+    double *shares = memory_new(pool->backend_count, sizeof *shares);
+    shares_compute(pool->roster, pool->ranges, pool->failover, shares);
+    for (size_t i = 0; i < pool->backend_count; i++)
+        pool->backends[i].share = shares[i];
+    free(shares);
+}
+
+static void complete(uv_work_t *work) {
+    struct report *report = self.making;
+    for (size_t i = 0; i < report->pool_count; i++) {
+        struct pool_report *pool = &report->pools[i];
+        for (size_t j = 0; j < pool->backend_count; j++)
+            complete_backend(report, pool, j);
+        complete_shares(pool, self.last && i < self.last->pool_count ? &self.last->pools[i] : NULL);
+    }
+}
+
+/* ---- Taking turns ---- */
+
+static void start_if_wanted(void);
+
+static void on_completed(uv_work_t *work, int status) {
+    struct report *report = self.making;
+    for (size_t i = 0; i < report->pool_count; i++) {
+        roster_release(report->pools[i].roster);
+        report->pools[i].roster = NULL;
+    }
+    report_release(self.last);
+    self.last = report;
+    for (struct list *link; (link = list_pop(&self.served));) {
+        struct report_request *request = CONTAINER_OF(link, struct report_request, link);
+        report->references++;
+        request->on_done(request, report);
+    }
+    self.making = NULL;
+    start_if_wanted();
+}
+
+static void start_if_wanted(void) {
+    if (self.making || list_is_empty(&self.waiting))
+        return;
+    list_move(&self.waiting, &self.served);
+    self.making = note_server(self.host);
+    uv_queue_work(loop_uv(), &self.work, complete, on_completed);
+}
+
+void report_request(const struct admin_host *host, struct report_request *request) {
+    self.host = host;
+    list_append(&self.waiting, &request->link);
+    start_if_wanted();
+}
+
+void report_release(struct report *report) {
+    if (!report || --report->references)
+        return;
+    arena_clear(&report->arena);
+    free(report);
+}

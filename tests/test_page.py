@@ -1,0 +1,219 @@
+"""The status page, in a headless Chromium."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+from urllib.parse import quote
+
+import pytest
+
+from harness import PATIENCE_SECONDS, wait_until
+
+MARKUP = "<img src=x onerror=document.title='run'>"
+QUICK = {"interval": "50ms"}
+
+
+class Browser:
+    """One tab, driven by the DevTools protocol over Chromium's descriptors 3 and 4. It resolves no name."""
+
+    def __init__(self, profile):
+        self.socket, theirs = socket.socketpair()
+        self.socket.settimeout(3 * PATIENCE_SECONDS)
+        command = ["chromium", "--headless=new", "--remote-debugging-pipe", f"--user-data-dir={profile}",
+                   "--disable-gpu", "--disable-dev-shm-usage", "--disable-background-networking",
+                   "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+                   *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+        with theirs:
+            self.process = subprocess.Popen(["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command],
+                                            stdin=theirs)
+        self.received, self.events, self.last_id, self.session = b"", [], 0, {}
+        target = self.call("Target.createTarget", url="about:blank")
+        self.session = self.call("Target.attachToTarget", **target, flatten=True)
+        for domain in ("Runtime", "Log", "Network"):
+            self.call(f"{domain}.enable")
+
+    def _receive(self):
+        while b"\0" not in self.received:
+            data = self.socket.recv(1 << 20)
+            assert data, "Chromium has gone"
+            self.received += data
+        message, _, self.received = self.received.partition(b"\0")
+        return json.loads(message)
+
+    def call(self, method, **parameters):
+        self.last_id += 1
+        message = {"id": self.last_id, "method": method, "params": parameters, **self.session}
+        self.socket.sendall(json.dumps(message).encode() + b"\0")
+        while (reply := self._receive()).get("id") != self.last_id:
+            self.events.append(reply)
+        assert "error" not in reply, reply
+        return reply["result"]
+
+    def close(self):
+        self.socket.close()  # Chromium exits when its pipe closes.
+        self.process.wait(PATIENCE_SECONDS)
+
+    def evaluate(self, expression):
+        outcome = self.call("Runtime.evaluate", expression=expression, returnByValue=True)
+        assert "exceptionDetails" not in outcome, outcome
+        return outcome["result"].get("value")
+
+    def each(self, selector, expression="node.textContent"):
+        return self.evaluate(f"[...document.querySelectorAll({json.dumps(selector)})]"
+                             f".filter((node) => node.getClientRects().length).map((node) => {expression})")
+
+    def wait_for(self, selector, texts):
+        wait_until(lambda: self.each(selector) == texts, f"{selector} to read {texts}")
+
+    def click(self, selector):
+        assert self.each(selector, "node.click()")
+
+    def type(self, selector, text):
+        assert self.each(selector, "(node.focus(), node.select())")
+        self.call("Input.insertText", text=text)
+
+    def open(self, proxy, width=1280, scheme="light"):
+        self.call("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1,
+                  mobile=False)
+        self.call("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+        self.call("Page.navigate", url=f"http://127.0.0.1:{proxy.admin_port}/")
+        self.wait_for("#contact", ["Live"])
+
+    def seen(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+
+@pytest.fixture(scope="module")
+def chromium(tmp_path_factory):
+    browser = Browser(tmp_path_factory.mktemp("chromium"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def page(lab, chromium):
+    """Fails the test if a script throws, or the page breaks its own security policy."""
+    chromium.events.clear()
+    yield chromium
+    chromium.call("Page.navigate", url="about:blank")
+    assert chromium.seen("Runtime.exceptionThrown") == []
+    assert [log for log in chromium.seen("Log.entryAdded") if log["entry"]["source"] == "security"] == []
+
+
+def test_the_page_follows_a_backend_down_and_up_with_no_outside_request(lab, page):
+    a, b, c = backends = lab.backends(3)
+    proxy = lab.proxy(backends, {"health": QUICK})
+    page.open(proxy)
+    assert page.each("#backends .name b") == ["a", "b", "c"]
+    assert page.each("#backends [data-label=Keys]") == [
+        f"{100 * member['share']:.1f}%" for member in proxy.pool()["backends"]]
+    assert page.each("#ring-owners path", "node.dataset.backend") == json.loads(
+        proxy.admin("/ring").body)["owners"]
+
+    b.stop()
+    page.wait_for("#backends .badge", ["up", "down", "up"])
+    assert page.each("#backends [data-backend=b] .state small") == [proxy.members()["b"]["reason"]]
+    assert page.each("#ring-shares path", "node.dataset.backend") == ["a", "c"]
+    b.start()
+    page.wait_for("#backends .badge", ["up", "up", "up"])
+
+    addresses = [sent["request"]["url"] for sent in page.seen("Network.requestWillBeSent")]
+    assert addresses and all(url.startswith(f"http://127.0.0.1:{proxy.admin_port}/") for url in addresses)
+
+
+def test_traffic_shows_in_the_shares_and_the_chart(lab, page):
+    a, b = lab.backends(2, lambda stream: stream.respond(500))
+    proxy = lab.proxy([a, b])
+    page.open(proxy)
+    key = proxy.key_of(b)
+    for _ in range(10):
+        proxy.get(key=key)
+    page.wait_for("#backends [data-label=Requests]", ["0", "10"])
+    assert page.each("#backends [data-label=Traffic]") == ["0%", "100.0%"]
+    assert page.each("#hot-keys .owner") == ["b"] and "digests" in page.each("#hot-note")[0]
+    wait_until(lambda: page.each("#chart polyline", "node.classList[0]") == ["requests", "errors"], "lines")
+
+
+def test_a_lookup_shows_the_order_and_stays_current(lab, page):
+    backends = {backend.name: backend for backend in lab.backends(3)}
+    proxy = lab.proxy(list(backends.values()), {"health": QUICK})
+    key = "user 1+&é"
+    order = proxy.choices([key], 2)[key]
+    page.open(proxy)
+    page.type("#key", key)
+    page.wait_for("#verdict", [f"Goes to {order[0]}, its owner."])
+    assert page.each("#order .owner") == order and len(page.each("#ring-key path")) == 1
+
+    backends[order[0]].stop()
+    page.wait_for("#verdict", [f"Goes to {order[1]}: owner is down."])
+    assert page.each("#order .chosen") == [order[1]]
+
+
+def test_markup_stays_text(lab, page):
+    [backend] = lab.backends(1)
+    proxy = lab.proxy([backend.member(name=MARKUP)], {"key": "query:k", "show_keys": True})
+    key = f'"></button><script>document.title="run"</script>{MARKUP}'
+    proxy.get("/?k=" + quote(key))
+    proxy.config[MARKUP] = 1
+    proxy.write_config()
+    proxy.signal(signal.SIGHUP)
+    page.open(proxy)
+    wait_until(lambda: MARKUP[:20] in "".join(page.each("#notices pre")), "the reload's fault")
+    assert page.each("#backends .name b") == page.each("#hot-keys .owner") == [MARKUP]
+    assert page.each("#hot-keys .key") == [key]
+    page.click("#hot-keys .key")
+    page.wait_for("#verdict", [f"Goes to {MARKUP}, its owner."])
+    assert page.evaluate("document.querySelectorAll('main img, main script').length") == 0
+    assert page.evaluate("document.title") == "web · ringway"
+
+
+def test_the_page_says_when_contact_is_lost_and_recovers(lab, page):
+    proxy = lab.proxy(lab.backends(1))
+    page.open(proxy)
+    assert page.each("#lost") == []
+    proxy.stop()
+    page.wait_for("#contact", ["No contact"])
+    assert "Lost contact" in page.each("#lost")[0] and page.each("#backends .name b") == ["a"]
+    proxy.launch()
+    page.wait_for("#contact", ["Live"])
+    assert page.each("#lost") == []
+
+
+def test_a_large_pool_has_its_trouble_on_top_and_can_be_searched(lab, page):
+    [backend] = lab.backends(1)
+    members = [backend.member(name=f"cache-{number}", drain=number == 700) for number in range(1000)]
+    pools = {"small": lab.pool([backend], algorithm="rendezvous"),
+             "large": lab.pool(members, health=False, vnodes=16)}
+    proxy = lab.start({"pools": pools, "routes": [{"host": f"{name}.test", "pool": name} for name in pools]})
+    page.open(proxy)
+    page.click("#pools [href$=large]")
+    page.wait_for("#states button", ["1 drained", "999 up"])
+    assert page.each("#backends .name b")[:3] == ["cache-700", "cache-0", "cache-1"]
+    assert page.each("#shown") == ["12 of 1,000"]
+    page.click("#more")
+    assert len(page.each("#backends tr")) == 112
+    page.click("[data-order=share] button")
+    assert page.each("#backends .name b")[0] == max(proxy.pool("large")["backends"],
+                                                    key=lambda member: member["share"])["name"]
+    page.type("#filter", "CACHE-999")
+    page.wait_for("#backends .name b", ["cache-999"])
+
+    page.click("#pools [href$=small]")
+    page.wait_for("#ring-caption", ["of 1 in service"])
+    assert page.each("#ring-owners path") == []
+
+
+def test_the_page_fits_a_phone_in_light_and_dark(lab, page):
+    [backend] = lab.backends(1)
+    proxy = lab.proxy([backend.member(name="n" * 200)], {"key": "path"})
+    proxy.get("/" + "p" * 300)
+    brightness = {}
+    for scheme in ("light", "dark"):
+        page.open(proxy, width=360, scheme=scheme)
+        page.type("#key", "k")
+        page.wait_for("#order li", ["n" * 200])
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        [brightness[scheme]] = page.each("body", "+getComputedStyle(node).backgroundColor.match(/\\d+/)[0]")
+    assert brightness["dark"] < 64 and brightness["light"] > 192
