@@ -1,0 +1,145 @@
+"""What the manual and the shipped files say is true of the program."""
+
+import json
+import re
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from harness import Gate, run, to_toml
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("bench/*.md")])
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.M | re.S)
+TOP_OPTIONS = json.loads((ROOT / "config/ringway.schema.json").read_text())["properties"].keys()
+
+
+def name_of(path):
+    return str(path.relative_to(ROOT))
+
+
+def toml_blocks(page):
+    return [text for language, text in FENCE.findall(page.read_text()) if language == "toml"]
+
+
+def complete(fragment):
+    """A block may be a whole config, a part of the top level, or a part of a pool."""
+    pool = {"key": "path", "backends": "127.0.0.1:1"}
+    if not fragment.keys() <= TOP_OPTIONS:
+        return {"listen": ":8080", "pools": {"web": {**pool, **fragment}}}
+    return {"listen": ":8080", "pools": {"web": pool}, **fragment}
+
+
+def provide_files(lab, value):
+    """Points the options that name files at ones that exist."""
+    if isinstance(value, list):
+        return [provide_files(lab, each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    secret = lab.folder / "secret"
+    secret.write_text("secret")
+    files = {"ca": lab.authority.path, "token_file": secret, "password_file": secret,
+             **(lab.certificate if "cert" in value else {})}
+    return {name: files.get(name) or provide_files(lab, each) for name, each in value.items()}
+
+
+@pytest.mark.parametrize("text", [pytest.param(text, id=f"{name_of(page)}-{number}") for page in PAGES
+                                  for number, text in enumerate(toml_blocks(page), 1)])
+def test_every_config_in_the_manual_passes_check(lab, text):
+    path = lab.folder / "ringway.toml"
+    path.write_text(to_toml(provide_files(lab, complete(tomllib.loads(text)))))
+    done = run("check", path)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("folder", ["config", "dist", "docker"])
+def test_every_shipped_config_passes_check(folder):
+    done = run("check", ROOT / folder / "ringway.toml")
+    assert done.returncode == 0, done.stderr
+
+
+def prose(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    headings = [re.sub("<.*?>", "", text) for text in re.findall(r"^#+ (.*)", prose(page), re.M)]
+    return {*(re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings),
+            *re.findall(r'<a id="(.*?)"', prose(page))}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_resolve(page):
+    for file, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{file}#{anchor}"
+
+
+def completions(*words):
+    script = 'source "$0"; COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _ringway "$1" "${@: -1}" "${@: -2:1}"'
+    return set(subprocess.check_output(["bash", "-c", script + '; echo "${COMPREPLY[@]}"',
+                                        ROOT / "dist/ringway.bash", "ringway", *words], text=True).split())
+
+
+def test_the_man_page_and_the_completion_have_every_command_and_option():
+    manual = subprocess.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=200n"], check=True, text=True,
+                            input=(ROOT / "docs/man/ringway.1").read_text(), capture_output=True)
+    assert not manual.stderr
+    usages = dict(re.findall(r"^  ringway (\w+) (.*)", run("--help").stdout, re.M))
+    assert completions("") == {*usages, "--help", "--version"}
+    for command, usage in usages.items():
+        options = set(re.findall(r"--\w+", usage))
+        assert completions(command, "--") == {*options, "--help", "--version"}
+        assert set(re.findall(r"--\w+", re.search(rf"ringway {command} .*", manual.stdout)[0])) == options
+
+
+def test_the_version_is_the_same_everywhere():
+    version = run("--version").stdout.split()[-1]
+    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
+    assert (ROOT / "debian/changelog").read_text().startswith(f"ringway ({version})")
+    for file in "docker/Dockerfile", "docker/kubernetes.yaml", "docs/installing.md":
+        assert set(re.findall(r"\bringway:(\d\S+)", (ROOT / file).read_text())) == {version}
+
+
+def start_recipe(lab, name, backends):
+    """The pool of that name in recipes.md, with the test's backends."""
+    pools = [tomllib.loads(text)["pools"] for text in toml_blocks(ROOT / "docs/recipes.md")]
+    pool = next(each[name] for each in pools if name in each)
+    return lab.start({"pools": {"web": {**pool, "backends": backends, "health": False}}})
+
+
+def test_the_cache_recipe_keeps_an_object_on_one_cache(lab):
+    proxy = start_recipe(lab, "caches", lab.backends(3))
+    owners = proxy.owners([f"site.test/image?size={size}" for size in range(20)])
+    assert {key: proxy.get(key.removeprefix("site.test")).backend for key in owners} == owners
+
+
+def test_the_session_recipe_keeps_a_browser_where_it_began(lab):
+    proxy = start_recipe(lab, "app", lab.backends(3))
+    for first in (proxy.get() for _ in range(10)):
+        assert proxy.get(fields={"Cookie": first["Set-Cookie"].split(";")[0]}).backend == first.backend
+
+
+def test_the_llm_recipe_keeps_a_prefix_on_one_server_until_that_is_busy(lab):
+    gate = Gate()
+    proxy = start_recipe(lab, "llm", lab.backends(3, gate))
+    for number in range(5):
+        body = json.dumps({"messages": [{"content": "x" * 1024 + str(number)}]})
+        proxy.client().send_request("POST", "/v1/chat/completions", body=body)
+        gate.wait_for(number + 1)
+    owner, second = proxy.choices(["x" * 1024], further=1)["x" * 1024]
+    assert [stream.backend.name for stream in gate.arrived] == [owner] * 4 + [second]
+    gate.open()
+
+
+def test_the_shard_recipe_never_asks_another_shard(lab):
+    shards = {shard.name: shard for shard in lab.backends(3)}
+    proxy = start_recipe(lab, "shards", list(shards.values()))
+    owner = proxy.owners(["acme"])["acme"]
+    assert proxy.get("/tenants/acme/orders").backend == owner and proxy.get("/tenants").status == 400
+    shards[owner].stop()
+    assert [proxy.get("/tenants/acme/orders").status for _ in range(5)][-1] == 503
+    assert sum(len(shard.requests) for shard in shards.values()) == 1
