@@ -50,7 +50,7 @@ static void consul_start(void *state) {
     if (!registry_read_token(consul->registry, options->token_file, "X-Consul-Token: ", &request.fields[0]))
         return;
     if (consul->index) /* The server adds up to a sixteenth to the wait. */
-        request.timeout_ms = REGISTRY_WATCH_SECONDS * 1000 + REGISTRY_REPLY_TIMEOUT_MS;
+        request.timeout_ms = REGISTRY_WATCH_MS + REGISTRY_REPLY_TIMEOUT_MS;
 
     struct buffer target = {0};
     add_escaped(&target, "/v1/health/service/", options->service);

@@ -167,8 +167,7 @@ static void on_records(void *context, int status, int timeouts, unsigned char *r
         struct service_record *record = &query->records[query->record_count++];
         *record =
             (struct service_record){.port = item->port, .priority = item->priority, .weight = item->weight};
-        for (size_t i = 0; item->host[i] && i < sizeof record->target - 1; i++)
-            record->target[i] = ascii_lower(item->host[i]);
+        put_lower(record->target, slice_first(slice_of(item->host), sizeof record->target - 1));
     }
     ares_free_data(found);
     question_finish(question, status);

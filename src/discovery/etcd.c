@@ -107,7 +107,7 @@ static void on_range(void *context, json_t *reply) {
     json_object_set_new(range, "start_revision", json_sprintf("%" PRIu64, revision + 1));
     post(etcd, "/v3/watch",
          (struct registry_request){.body = json_pack("{s:o}", "create_request", range),
-                                   .timeout_ms = REGISTRY_WATCH_SECONDS * UINT64_C(1000),
+                                   .timeout_ms = REGISTRY_WATCH_MS,
                                    .on_message = on_watch_message,
                                    .on_end = on_watch_end});
 }

@@ -14,6 +14,7 @@ struct kubernetes {
     bool has_address;
     json_t *slices; /* By name. */
     char *version;  /* Where a watch resumes, escaped. NULL if the slices must be listed first. */
+    uint64_t watch_began_ms;
 };
 
 static bool is_in_cluster(const struct source *source) {
@@ -29,8 +30,11 @@ static void set_version(struct kubernetes *kubernetes, const char *version) {
     kubernetes->version = *version ? registry_escape(version) : NULL;
 }
 
+/* A watch that ends early may not have been a watch at all, so only a new list can vouch for the slices. */
 static void on_watch_end(void *context) {
     struct kubernetes *kubernetes = context;
+    if (clock_now_ms() - kubernetes->watch_began_ms < REGISTRY_WATCH_MS / 2)
+        set_version(kubernetes, "");
     registry_cancel(kubernetes->registry);
     source_restart(kubernetes->source, REGISTRY_PAUSE_MS);
 }
@@ -117,9 +121,10 @@ static void kubernetes_start(void *state) {
             text_format("%s&watch=true&allowWatchBookmarks=true&timeoutSeconds=%d&resourceVersion=%s", target,
                         REGISTRY_WATCH_SECONDS, kubernetes->version);
         free(target);
-        request.timeout_ms = REGISTRY_WATCH_SECONDS * 1000 + REGISTRY_REPLY_TIMEOUT_MS;
+        request.timeout_ms = REGISTRY_WATCH_MS + REGISTRY_REPLY_TIMEOUT_MS;
         request.on_message = on_event;
         request.on_end = on_watch_end;
+        kubernetes->watch_began_ms = clock_now_ms();
     } else {
         request.target = target;
         request.on_reply = on_list;

@@ -10,7 +10,8 @@
 enum {
     REGISTRY_REPLY_TIMEOUT_MS = 10000,
     REGISTRY_WATCH_SECONDS = 60, /* A watch is renewed this often, which finds a server that has hung. */
-    REGISTRY_PAUSE_MS = 200,     /* Between one watch and the next. */
+    REGISTRY_WATCH_MS = REGISTRY_WATCH_SECONDS * 1000,
+    REGISTRY_PAUSE_MS = 200, /* Between one watch and the next. */
 };
 
 struct registry;

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/random.h"
 #include "discovery/record.h"
 
 enum {
@@ -169,7 +170,7 @@ void source_fail(struct source *source, const char *format, ...) {
     count_error(source, message);
     source->is_failing = true;
     /* The jitter keeps a fleet from coming back to a registry all at once. */
-    source_restart(source, source->backoff_ms - arc4random_uniform((uint32_t)source->backoff_ms / 2));
+    source_restart(source, source->backoff_ms - random_number() % (source->backoff_ms / 2));
 }
 
 void source_restart(struct source *source, uint64_t delay_ms) {
