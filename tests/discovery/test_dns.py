@@ -1,0 +1,138 @@
+"""Hostnames and SRV records."""
+
+import socket
+import subprocess
+
+import pytest
+
+from harness import wait_until
+
+from .scenario import (KEYS, UNPROBED, check_life_cycle, flawless_traffic, follow, isolated, source,
+                       wait_for_backends, wait_for_names, wait_for_source)
+from .servers import Dnsmasq
+
+
+@pytest.fixture
+def dns(lab):
+    return Dnsmasq(lab).start()
+
+
+def test_an_unresolved_hostname_is_down_until_it_resolves(lab, dns):
+    a = lab.backend()
+    name = f"a.test:{a.port}"
+    proxy = lab.proxy([name], resolvers=dns.resolvers)
+    wait_until(lambda: "no address" in (proxy.members()[name]["reason"] or ""), "the reason")
+    assert proxy.members()[name]["state"] == "down"
+    assert proxy.get(key="x").status == 503
+    dns.set_host("a.test", "127.0.0.1")
+    wait_until(lambda: proxy.get(key="x").status == 200, "the hostname to serve")
+
+
+def test_a_hostname_keeps_its_last_answer_and_moves_after_a_failed_connect(lab, dns):
+    old = lab.backend(host="127.0.0.2")
+    new = lab.backend(host="127.0.0.3", port=old.port)
+    dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.2"]}))
+    proxy = lab.proxy([f"a.test:{old.port}"], resolvers=dns.resolvers)
+    wait_for_backends(proxy, old)
+
+    dns.set_host("a.test")
+    old.stop()
+    wait_until(lambda: proxy.get(key="x") and proxy.log_lines("cannot resolve a.test"), "another lookup")
+    old.start()
+    wait_until(lambda: proxy.get(key="x").status == 200, "the last answer to serve")
+
+    dns.set_host("a.test", "127.0.0.3")
+    old.stop()
+    wait_until(lambda: proxy.get(key="x").status == 200, "the new answer to serve")
+    wait_for_backends(proxy, new)
+
+
+def test_both_families_are_one_backend_and_more_addresses_are_one_each(lab, dns):
+    only_v6 = lab.backend(host="::1")
+    port = lab.port()
+    scaled = [lab.backend(host=host, port=port) for host in ("127.0.0.2", "127.0.0.3")]
+    dns.restart(lambda: dns.hosts.update(
+        {"dual.test": ["127.0.0.1", "::1"], "scaled.test": ["127.0.0.3", "127.0.0.2", "::1"]}))
+    proxy = lab.proxy([f"scaled.test:{port}", f"dual.test:{only_v6.port}"], resolvers=dns.resolvers)
+    wait_for_backends(proxy, only_v6, *scaled)
+    assert list(proxy.members()) == [f"127.0.0.2:{port}", f"127.0.0.3:{port}", f"dual.test:{only_v6.port}"]
+
+
+@pytest.mark.parametrize("pool", [{"failover": False}, {"algorithm": "haproxy"}])
+def test_a_pool_with_fixed_owners_refuses_several_addresses(lab, dns, pool):
+    name = f"scaled.test:{lab.port()}"
+    dns.restart(lambda: dns.hosts.update({"scaled.test": ["127.0.0.2", "127.0.0.3"]}))
+    proxy = lab.proxy([name], pool=pool, resolvers=dns.resolvers)
+    wait_until(lambda: "several addresses" in (proxy.members()[name]["reason"] or ""), "the reason")
+    assert list(proxy.members()) == [name]
+
+
+def test_a_silent_resolver_holds_up_neither_a_reload_nor_the_exit(lab, dns):
+    a = lab.backend()
+    dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.1"]}))
+    silent = lab.cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+    silent.bind(("127.0.0.1", 0))
+    silence = [f"127.0.0.1:{silent.getsockname()[1]}"]
+    proxy = lab.proxy([f"a.test:{a.port}"], resolvers=silence)
+    proxy.config["resolvers"] = dns.resolvers
+    proxy.reload()
+    wait_until(lambda: proxy.get(key="x").status == 200, "the new resolver to be asked")
+    proxy.config["resolvers"] = silence
+    proxy.config["pools"]["web"]["backends"].append(f"b.test:{a.port}")
+    with flawless_traffic(proxy):
+        proxy.reload()
+        wait_for_backends(proxy, a)
+
+
+@isolated
+def test_the_hosts_file_and_search_domains_count(lab):
+    port = lab.port()
+    backends = [lab.backend(host=f"127.0.0.{number}", port=port) for number in (2, 3, 4)]
+    dns = Dnsmasq(lab)
+    dns.port = 53
+    dns.hosts = {"short.second.test": ["127.0.0.2"], "listed": ["127.0.0.9"]}
+    dns.start()
+    files = {"resolv.conf": "nameserver 127.0.0.1\nsearch first.test second.test\n",
+             "hosts": "127.0.0.3 listed\n127.0.0.4 listed\n"}
+    for name, text in files.items():
+        (lab.folder / name).write_text(text)
+        subprocess.run(["mount", "--bind", lab.folder / name, f"/etc/{name}"], check=True)
+    proxy = lab.proxy([f"short:{port}", f"listed:{port}"])
+    wait_for_backends(proxy, *backends)
+    assert list(proxy.members()) == [f"short:{port}", f"127.0.0.3:{port}", f"127.0.0.4:{port}"]
+
+
+def test_srv_life_cycle(lab, dns):
+    check_life_cycle(lab, dns, resolvers=dns.resolvers)
+
+
+def test_srv_uses_the_lowest_priority_and_weights_only_on_request(lab, dns):
+    port = lab.port()
+    dns.restart(lambda: dns.records.update(
+        {"a.test": f"{port},10,3", "b.test": f"{port},10,0", "standby.test": f"{port},20,1"}))
+    for weights, expected in (False, 1), (True, 3):
+        proxy = follow(lab, {**dns.options, "weights": weights}, resolvers=dns.resolvers)
+        assert {name: member["weight"] for name, member in proxy.members().items()} == {
+            f"a.test:{port}": expected, f"b.test:{port}": 1}
+
+
+def test_srv_answer_that_needs_tcp(lab, dns):
+    a = lab.backend()
+    targets = [f"a-backend-with-a-long-name-{number}.test" for number in range(150)]
+    dns.hosts = {target: ["127.0.0.1"] for target in targets}
+    dns.records = {target: f"{a.port},0,1" for target in targets}
+    dns.restart()
+    proxy = follow(lab, dns.options, pool={**UNPROBED, "vnodes": 16}, resolvers=dns.resolvers)
+    wait_for_names(proxy, *(f"{target}:{a.port}" for target in targets))
+    wait_until(lambda: all(member["state"] == "up" for member in proxy.members().values()), "every target")
+    assert set(proxy.placement(KEYS).values()) == {"a"}
+
+
+def test_srv_empties_the_list_only_after_repeated_denials(lab, dns):
+    dns.put("a", lab.backend())
+    proxy = follow(lab, dns.options, resolvers=dns.resolvers)
+    dns.kill()
+    wait_for_source(proxy, "failing", "DNS server")
+    dns.remove("a")
+    wait_for_names(proxy)
+    assert "has no SRV record" in source(proxy)["last_error"]

@@ -1,0 +1,83 @@
+"""Replies that no healthy registry gives, from a scripted server."""
+
+import json
+
+import pytest
+
+from harness import wait_until
+
+from .scenario import follow, secret_is_hidden, source, wait_for_source
+from .servers import encode, secret_file
+
+INDEX = {"X-Consul-Index": "7"}
+
+
+def listing(kind, backend):
+    if kind == "consul":
+        return [{"Node": {"Node": "rack", "Address": "127.0.0.1"},
+                 "Service": {"ID": "a", "Port": backend.port}}]
+    if kind == "etcd":
+        return {"header": {"revision": "7"},
+                "kvs": [{"key": encode("/web/a"), "value": encode(backend.address)}]}
+    endpoints = {"endpoints": [{"addresses": ["127.0.0.1"]}], "ports": [{"port": backend.port}]}
+    return {"kind": "EndpointSliceList", "metadata": {"resourceVersion": "7"}, "items": [endpoints]}
+
+
+def answer(status, body, fields=INDEX):
+    def handler(stream):
+        stream.read_body()
+        stream.respond(status, fields, body)
+    return handler
+
+
+def follow_script(lab, kind, extra=None, **launch):
+    backend = lab.backend()
+    registry = lab.backend(answer(200, json.dumps(listing(kind, backend))))
+    options = {"prefix": "/web/"} if kind == "etcd" else {"service": "web"}
+    options.update(type=kind, address=f"http://{registry.address}", **(extra or {}))
+    proxy = follow(lab, options, **launch)
+    wait_until(proxy.members, "the first list")
+    return registry, proxy
+
+
+@pytest.mark.parametrize("kind", ["consul", "etcd", "kubernetes"])
+@pytest.mark.parametrize("body, error", [("<html>Sign in</html>", "not JSON"), ("{}", "the reply is not a")])
+def test_a_malformed_reply_keeps_the_list(lab, kind, body, error):
+    registry, proxy = follow_script(lab, kind)
+    registry.handler = answer(200, body)
+    wait_for_source(proxy, "failing", error)
+    assert proxy.get(key="x").backend == "a"
+
+
+@pytest.mark.parametrize("status, body, fields, error", [
+    (500, "bad token: the-secret", {}, "HTTP status 500"),
+    (200, "[]", {**INDEX, "X-Consul-Results-Filtered-By-ACLs": "true"}, "may not read"),
+    (200, "[1, null]", INDEX, "no valid record"),
+    (200, None, INDEX, "64 MiB"),
+])
+def test_a_refused_reply_keeps_the_list(lab, status, body, fields, error):
+    registry, proxy = follow_script(lab, "consul", {"token_file": secret_file(lab, "token", "the-secret")})
+    registry.handler = answer(status, body or b" " * (65 << 20), fields)
+    wait_for_source(proxy, "failing", error)
+    assert proxy.get(key="x").backend == "a"
+    assert secret_is_hidden(proxy, "the-secret")
+
+
+def test_neither_a_proxy_variable_nor_a_redirect_is_followed(lab):
+    elsewhere = lab.backend(name="elsewhere")
+    url = f"http://{elsewhere.address}"
+    environment = {"http_proxy": url, "ALL_PROXY": url, "no_proxy": "", "NO_PROXY": ""}
+    registry, proxy = follow_script(lab, "consul", environment=environment)
+    registry.handler = answer(307, "", {"Location": url})
+    wait_for_source(proxy, "failing", "307")
+    assert not elsewhere.requests
+
+
+def test_consul_starts_again_when_its_index_falls(lab):
+    registry, proxy = follow_script(lab, "consul")
+    wait_until(lambda: "index=7&" in registry.requests[-1].target, "a blocking query")
+    seen = len(registry.requests)
+    registry.handler = answer(200, "[]", {"X-Consul-Index": "0"})
+    wait_until(lambda: "index=1&" in registry.requests[-1].target, "a query from index 1")
+    assert "index=0&" in "".join(request.target for request in registry.requests[seen:])
+    assert source(proxy)["errors"] == 0
