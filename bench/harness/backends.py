@@ -13,7 +13,8 @@ COUNTERS = ("port", "requests", "connections", "unforwarded", "wrong_size", "mis
 
 
 class Backends:
-    def __init__(self, shared: mmap.mmap) -> None:
+    def __init__(self, process: Process, shared: mmap.mmap) -> None:
+        self.process = process
         self._words = memoryview(shared).cast("Q")
 
     def each(self, counter: str) -> list[int]:
@@ -39,5 +40,5 @@ def start_backends(folder: Path, traffic: Traffic, **cache_settings: int) -> Ite
     )
     with file.open("r+b") as opened, Process(command) as process:
         process.wait_until(lambda: process.output() == "ready\n", "start")
-        yield Backends(mmap.mmap(opened.fileno(), 0))
+        yield Backends(process, mmap.mmap(opened.fileno(), 0))
         process.check_running()

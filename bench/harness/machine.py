@@ -151,6 +151,13 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
+def idle_seconds() -> float:
+    """Of the proxy's core and the load's together. Time that a hypervisor takes away is not idle."""
+    names = {f"cpu{cpu}" for cpu in PROXY_CPUS | LOAD_CPUS}
+    lines = (line.split() for line in Path("/proc/stat").read_text().splitlines())
+    return sum(int(line[4]) + int(line[5]) for line in lines if line[0] in names) / os.sysconf("SC_CLK_TCK")
+
+
 def connections_accepted() -> int:
     """By the whole machine, since it started."""
     lines = Path("/proc/net/snmp").read_text().splitlines()

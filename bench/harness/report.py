@@ -20,6 +20,7 @@ COLUMNS = {
     "user_us": ("user", ".1f"),
     "system_us": ("system", ".1f"),
     "busy_percent": ("busy %", ".0f"),
+    "noise_percent": ("noise %", ".0f"),
     "per_second": ("  req/s", ",.0f"),
     "p50_us": (" p50 µs", ",.0f"),
     "p99_us": (" p99 µs", ",.0f"),
@@ -38,7 +39,9 @@ def describe_machine() -> str:
         " ".join(run(["openssl", "version"]).split()[:2]),
     ]
     processor = model[1] if model else platform.machine()
-    return f"{processor}, {len(ALL_CPUS)} CPUs, Linux {platform.release()}; {', '.join(versions)}"
+    congestion = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    system = f"Linux {platform.release()} with TCP {congestion}"
+    return f"{processor}, {len(ALL_CPUS)} CPUs, {system}; {', '.join(versions)}"
 
 
 def middle(results: Sequence[Result], figure: str) -> float | None:

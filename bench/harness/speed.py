@@ -53,7 +53,7 @@ def profile(row: Row, proxy: Proxy, options: Options, folder: Path) -> list[str]
         for order in "dso", "dso,symbol":
             lines = run(["perf", "report", "--input", file, "--stdio", "--quiet", "--no-children",
                          "--call-graph=none", f"--sort={order}", "--percent-limit=0.3"]).splitlines()
-            print(*[line.rstrip() for line in lines if line][:PROFILE_LINES], "", sep="\n", file=sys.stderr)
+            print(*[line.rstrip(" -") for line in lines if line][:PROFILE_LINES], sep="\n", file=sys.stderr)
     return faults
 
 

@@ -13,7 +13,9 @@ from pathlib import Path
 
 from .backends import Backends, start_backends
 from .generators import Generator, send_counted, send_one_key
-from .machine import HOST, PATIENCE_SECONDS, Failure, Process, beside_proxy, connections_accepted
+from .machine import (
+    HOST, PATIENCE_SECONDS, Failure, Process, beside_proxy, connections_accepted, idle_seconds,
+)
 from .proxies import Job, Proxy, Relay, Ringway
 from .traffic import KEY_COUNT, Traffic, head
 
@@ -62,7 +64,7 @@ def profiling(proxy: Process, file: Path) -> Iterator[None]:
         perf.finish(statuses=(0, -signal.SIGINT))
 
 
-def watch(backends: Backends, proxy: Process, seconds: float) -> dict[str, float]:
+def watch(backends: Backends, proxy: Process, seconds: float, *load: Process) -> dict[str, float]:
     """What happens in the next `seconds`. Requests are counted at the backends."""
     def read() -> dict[str, float]:
         cpu = proxy.cpu()
@@ -70,6 +72,8 @@ def watch(backends: Backends, proxy: Process, seconds: float) -> dict[str, float
             "cpu_seconds": cpu.seconds, "user_ticks": cpu.user_ticks, "system_ticks": cpu.system_ticks,
             "seconds": time.monotonic(), "requests": backends.total("requests"),
             "opened": backends.total("connections"), "accepted": connections_accepted(),
+            "idle_seconds": idle_seconds(),
+            "load_seconds": sum(process.cpu().seconds for process in (backends.process, *load)),
         }
 
     with beside_proxy():
@@ -109,7 +113,8 @@ def measure_load(trial: Trial) -> Result:
             generator.process.wait_until(lambda: backends.total("requests") > under_way, "get responses")
             time.sleep(WARM_UP_SECONDS)
             generator.forget_latencies()
-            window = watch(backends, proxy, min(trial.seconds, generator.ends_at - time.monotonic()))
+            seconds = min(trial.seconds, generator.ends_at - time.monotonic())
+            window = watch(backends, proxy, seconds, generator.process)
             seen = generator.stop()
         if not window["requests"]:
             raise proxy.failure("passed on no request after the warm-up")
@@ -119,11 +124,13 @@ def measure_load(trial: Trial) -> Result:
 
     cpu_us = 1e6 * window["cpu_seconds"] / window["requests"]
     user_part = window["user_ticks"] / max(window["user_ticks"] + window["system_ticks"], 1)
+    explained_seconds = window["cpu_seconds"] + window["load_seconds"] + window["idle_seconds"]
     figures = {
         "per_cpu_second": 1e6 / cpu_us, "cpu_us": cpu_us,
         "user_us": cpu_us * user_part, "system_us": cpu_us * (1 - user_part),
         "per_second": window["requests"] / window["seconds"],
         "busy_percent": 100 * window["cpu_seconds"] / window["seconds"],
+        "noise_percent": max(100 * (2 - explained_seconds / window["seconds"]), 0),
         "opened_per_thousand": 1000 * window["opened"] / window["requests"],
         "p50_us": seen.p50_us, "p99_us": seen.p99_us,
     }

@@ -20,6 +20,7 @@
 enum {
     MAX_FILES = 8192,
     MAX_BUFFERS = 4096,
+    SUBMISSION_ENTRIES = 128,
     /* Buffers are used in turn, so the fewer there are, the warmer. More are added when they run out. */
     BUFFER_STEP = 32,
 };
@@ -206,8 +207,10 @@ int main(int count, char **arguments) {
     /* One cache line more keeps the starts of the buffers from competing for the same cache sets. */
     buffer_size = (unsigned)argument_number("buffer") + CACHE_LINE;
 
-    unsigned flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN | IORING_SETUP_SUBMIT_ALL;
-    check(io_uring_queue_init(MAX_BUFFERS, &ring, flags), "io_uring");
+    struct io_uring_params parameters = {.flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN |
+                                                  IORING_SETUP_SUBMIT_ALL | IORING_SETUP_CQSIZE,
+                                         .cq_entries = MAX_BUFFERS};
+    check(io_uring_queue_init_params(SUBMISSION_ENTRIES, &ring, &parameters), "io_uring");
     check(io_uring_register_ring_fd(&ring), "register the ring");
     check(io_uring_register_files_sparse(&ring, MAX_FILES), "register files");
     buffers_start();
