@@ -199,7 +199,10 @@ class Nginx(Proxy):
 @dataclass(frozen=True)
 class Relay(Proxy):
     def command(self, job: Job) -> list[object]:
-        means = {"pipe": MIB} if job.traffic.is_bulk else {"buffer": 8 * KIB}
+        traffic = job.traffic
+        # Rows that compare latency have one connection or a set rate, and get no batching.
+        batch = 1 if traffic.rate else min(traffic.connections // 4, 64)
+        means = {"pipe": MIB} if traffic.is_bulk else {"buffer": 8 * KIB, "batch": batch}
         ports = ",".join(map(str, job.backend_ports))
         return own_program("relay", port=job.port, backend_ports=ports, **means)
 

@@ -1,6 +1,7 @@
 /* The floor: gives each client a backend connection of its own and passes bytes on, reading none of them.
  *
  * Arguments: host, port, backend_ports (with commas), and either buffer (bytes) or pipe (bytes).
+ * With `batch`, a turn waits briefly for that many completions, which trades latency for fewer wake-ups.
  *
  * With `buffer`, a turn is one system call: every receive is multishot, and each buffer is sent as it is
  * and goes straight back to the kernel. That holds only while sends complete at once, which they do for
@@ -21,6 +22,7 @@ enum {
     MAX_FILES = 8192,
     MAX_BUFFERS = 4096,
     SUBMISSION_ENTRIES = 128,
+    BATCH_WAIT_NS = 200 * NS_PER_US,
     /* Buffers are used in turn, so the fewer there are, the warmer. More are added when they run out. */
     BUFFER_STEP = 32,
 };
@@ -201,8 +203,17 @@ static void on_completion(const struct io_uring_cqe *completion) {
     }
 }
 
+static void submit_and_wait(unsigned batch) {
+    struct io_uring_cqe *first;
+    struct __kernel_timespec limit = {.tv_nsec = BATCH_WAIT_NS};
+    int result = batch > 1 ? io_uring_submit_and_wait_timeout(&ring, &first, batch, &limit, NULL)
+                           : io_uring_submit_and_wait(&ring, 1);
+    check(result == -EINTR || result == -ETIME ? 0 : result, "wait");
+}
+
 int main(int count, char **arguments) {
     program_start(arguments);
+    unsigned batch = (unsigned)argument_number("batch");
     pipe_size = (unsigned)argument_number("pipe");
     /* One cache line more keeps the starts of the buffers from competing for the same cache sets. */
     buffer_size = (unsigned)argument_number("buffer") + CACHE_LINE;
@@ -223,8 +234,7 @@ int main(int count, char **arguments) {
     for (;;) {
         io_uring_buf_ring_advance(buffer_ring, buffers_returned);
         buffers_returned = 0;
-        int result = io_uring_submit_and_wait(&ring, 1);
-        check(result == -EINTR ? 0 : result, "wait");
+        submit_and_wait(batch);
         unsigned position;
         unsigned seen = 0;
         struct io_uring_cqe *completion;
