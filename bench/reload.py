@@ -87,9 +87,10 @@ def time_log(proxy: Ringway, folder: Path, ports: list[int], target: Path) -> tu
 def run_logs(proxy: Ringway, folder: Path) -> None:
     print(f"\n{LOG_REQUESTS} requests on 64 connections, the median of {LOG_ROUNDS} rounds")
     print(f"{'access log':24}{'requests/s':>12}{'p50 us':>10}{'p99 us':>10}")
-    targets = {"a file": folder / "file", "a full disk": Path("/dev/full"), "a stalled reader": folder / "pipe"}
-    os.mkfifo(folder / "pipe")
-    with open(folder / "pipe", "r+b", buffering=0), start_backends(folder, Traffic()) as backends:
+    pipe = folder / "pipe"
+    targets = {"a file": folder / "file", "a full disk": Path("/dev/full"), "a stalled reader": pipe}
+    os.mkfifo(pipe)
+    with open(pipe, "r+b", buffering=0), start_backends(folder, Traffic()) as backends:
         rounds = [[time_log(proxy, folder, backends.each("port"), target) for target in targets.values()]
                   for _ in range(LOG_ROUNDS)]
     for name, trials in zip(targets, zip(*rounds)):

@@ -23,7 +23,7 @@ def entries(path, count=0):
 
 
 def dropped(proxy):
-    return int(re.search(r"^ringway_access_log\w*dropped\w* (\d+)$", proxy.admin("/metrics").text, re.M)[1])
+    return int(re.search(r'dropped_lines_total{log="access"} (\d+)', proxy.admin("/metrics").text)[1])
 
 
 def has(entry, **fields):

@@ -62,7 +62,7 @@ def test_the_manifests_are_accepted_and_their_role_suffices(lab):
                               "KUBERNETES_SERVICE_PORT": str(cluster.port)})
     for probe in container["readinessProbe"]["httpGet"], container["livenessProbe"]["httpGet"]:
         kubelet = proxy.client(port=ports[probe["port"]], host="192.0.2.9")
-        wait_until(lambda: kubelet.get(probe["path"], {"Host": "192.0.2.9:7464"}).status == 200, probe["path"])
+        wait_until(lambda: kubelet.get(probe["path"], {"Host": "192.0.2.9:7464"}).status == 200, "a probe")
 
     backend = lab.backend(host="192.0.2.1")
     cluster.write("web-1", [cluster.pod("web-0", "192.0.2.1")], [{"name": "http", "port": backend.port}])

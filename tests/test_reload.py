@@ -262,7 +262,7 @@ def test_a_renewed_certificate_is_served_and_open_connections_stay(lab):
     for part, path in lab.authority.issue(common_name="renewed").items():
         path.replace(lab.certificate[part])
     proxy.reload()
-    assert proxy.client().wire.socket.getpeercert()["subject"] == ((("commonName", "renewed"),),)
+    assert proxy.client().wire.tls.getpeercert()["subject"] == ((("commonName", "renewed"),),)
     assert client.get().status == 200
 
 

@@ -19,7 +19,7 @@ UNIT_PACKAGES=(check)
 SYSTEM_PACKAGES=(
     clang libclang-rt-dev
     python3-pytest python3-pytest-xdist python3-cryptography python3-grpcio python3-h2
-    python3-jsonschema python3-kazoo python3-websockets
+    python3-jsonschema python3-kazoo python3-websockets python3-yaml
     apache2-utils chromium curl gunicorn nghttp2-client nodejs openssl wget
     dnsmasq-base groff-base iproute2 util-linux zookeeper
 )
