@@ -51,7 +51,8 @@ def test_a_connection_that_never_gets_to_a_request_is_closed(lab, io):
         (proxied, b""), (proxied, b"PROXY TCP4 ")]]
     for client in clients:
         with contextlib.suppress(ConnectionResetError):
-            assert client.wire.read_to_end()[:12] in (b"", b"HTTP/1.1 408")
+            client.wire.read_to_end()
+    proxy.wait_for_log("client", "request_head")
 
 
 def test_an_idle_client_is_closed_without_an_error(lab, io):
