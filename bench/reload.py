@@ -2,6 +2,7 @@
 """Measures how long a reload of 1,000 backends holds a worker up, and what a stuck access log costs."""
 
 import argparse
+import json
 import os
 import resource
 import signal
@@ -12,19 +13,21 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
+from http.client import HTTPConnection
 from pathlib import Path
 
 from harness.backends import start_backends
 from harness.generators import send_counted
 from harness.machine import ALL_CPUS, HOST, LOAD_CPUS, PATIENCE_SECONDS, PROXY_CPUS, TOP, Failure
-from harness.proxies import Ringway
+from harness.proxies import Job, Ringway
 from harness.report import describe_machine
 from harness.traffic import Traffic
 
 POOL_SIZE = 1000
 RELOADS = 20
-WINDOW_SECONDS = 0.15  # Or until the reload is in force.
+WINDOW_SECONDS = 0.2  # Repeated until the reload is in force.
 LOG_REQUESTS = 100_000  # Several times what the log's queue holds.
 LOG_ROUNDS = 3
 
@@ -36,30 +39,39 @@ CHANGES: dict[str, Callable[[list[int]], list[int]] | None] = {
 }
 
 
-def longest_wait_ms(client: socket.socket, is_over: Callable[[], bool]) -> float:
+def longest_wait_ms(client: socket.socket) -> float:
     """Asks without a pause, so that a stall of the one worker delays some request by nearly its length."""
     longest, began = 0.0, time.monotonic()
-    while (sent := time.monotonic()) < began + WINDOW_SECONDS or not is_over():
+    while (sent := time.monotonic()) < began + WINDOW_SECONDS:
         client.sendall(b"GET / HTTP/1.1\r\nHost: www.example.com\r\nX-User-Id: 1\r\n\r\n")
         if not (response := client.recv(4096)).startswith(b"HTTP/1.1 200"):
             raise Failure(f"a request got {response!r}")
-        if sent > began + PATIENCE_SECONDS:
-            raise Failure("a reload did not finish")
         longest = max(longest, time.monotonic() - sent)
     return 1000 * longest
+
+
+def generation(job: Job) -> int:
+    with closing(HTTPConnection(HOST, job.admin_port, PATIENCE_SECONDS)) as admin:
+        admin.request("GET", "/status")
+        config = json.load(admin.getresponse())["config"]
+    if config["last_error"]:
+        raise Failure(config["last_error"])
+    return int(config["generation"])
 
 
 def time_reloads(proxy: Ringway, folder: Path, ports: list[int], change: str, cpus: frozenset[int]) -> str:
     waits, changed = [], CHANGES[change]
     with proxy.start(folder, Traffic(), ports[:POOL_SIZE], cpus) as (process, job):
         with socket.create_connection((HOST, job.port), PATIENCE_SECONDS) as client:
-            longest_wait_ms(client, lambda: True)
+            longest_wait_ms(client)
             for number in range(RELOADS):
+                before = generation(job)
                 if changed:
                     proxy.command(job if number % 2 else replace(job, backend_ports=changed(ports)))
                     process.send_signal(signal.SIGHUP)
-                in_force = f"generation {number + 2}\n"
-                waits.append(longest_wait_ms(client, lambda: not changed or in_force in process.output()))
+                waits.append(longest_wait_ms(client))
+                while changed and generation(job) == before:
+                    waits[-1] = max(waits[-1], longest_wait_ms(client))
     return f"{change:24}{len(cpus):6}{statistics.median(waits):12.2f}{max(waits):12.2f}"
 
 
