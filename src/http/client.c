@@ -97,7 +97,7 @@ static void leave_if_done(void *owner) {
 
 static size_t drop_input(void *owner, struct slice input) {
     struct client *client = owner;
-    if (clock_now_ms() < client->leave_by_ms)
+    if ((uint32_t)clock_now_ms() - client->dismissed_at_ms < LINGER_MOST_MS)
         deadline_set(&client->deadline, LINGER_IDLE_MS);
     return input.length;
 }
@@ -128,7 +128,7 @@ static const struct client_protocol farewell_protocol = {
 void client_dismiss(struct client *client, bool linger) {
     client_switch(client, &farewell_protocol);
     client->lingers = linger;
-    client->leave_by_ms = clock_now_ms() + LINGER_MOST_MS;
+    client->dismissed_at_ms = (uint32_t)clock_now_ms();
     deadline_set(&client->deadline, LINGER_IDLE_MS);
     sock_pause(client->sock, false);
     sock_shutdown(client->sock);

@@ -47,10 +47,8 @@ struct client {
     struct sock *sock;
     struct deadline deadline;
     struct ip ip;
-    union {
-        void *state;          /* The protocol's. */
-        uint64_t leave_by_ms; /* In the farewell. */
-    };
+    void *state;              /* The protocol's. */
+    uint32_t dismissed_at_ms; /* The low bits of the clock. */
     bool expects_proxy_header, has_sent_request, lingers;
 };
 

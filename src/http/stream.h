@@ -31,6 +31,8 @@ struct failure {
 struct stream_events {
     void (*on_head)(void *owner, const struct head *head);
     void (*on_data)(void *owner, struct slice data);
+    /* In place of `on_data`, after stream_allow_splice(): that much has already gone to the sink. */
+    void (*on_spliced)(void *owner, size_t length);
     void (*on_end)(void *owner, struct fields trailers);
     /* What was sent has left, wholly or enough for more to be sent. */
     void (*on_drained)(void *owner);
@@ -54,6 +56,8 @@ struct stream {
     const struct stream_ops *ops;
     const struct stream_events *events;
     void *owner;
+    struct sock *bare_output; /* Its sock, while the data that it is sent goes there unchanged. */
+    struct sock *splice_to;
 };
 
 static inline void stream_own(struct stream *stream, const struct stream_events *events, void *owner) {
@@ -68,6 +72,12 @@ static inline void stream_send_head(struct stream *stream, const struct head *he
 /* Always takes the data. Returns false if its source should pause until `on_drained`. */
 static inline bool stream_send_data(struct stream *stream, struct slice data) {
     return stream->ops->send_data(stream, data);
+}
+
+/* Lets the rest of the source's data go straight to the sink, where both can do that. They must then be closed
+ * together. */
+static inline void stream_allow_splice(struct stream *source, const struct stream *sink) {
+    source->splice_to = sink->bare_output;
 }
 
 /* Trailers are dropped where the framing has no place for them. */

@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/memory.h"
 #include "io/driver.h"
+#include "io/pipe.h"
 
 _Thread_local const struct driver *loop_driver;
 
@@ -28,7 +29,11 @@ int loop_open(enum loop_driver driver, int descriptor_ceiling) {
     list_init(&loop.tasks);
     deadlines_init();
     int error = -uv_loop_init(&loop.uv);
-    if (!error && (error = loop_driver->open()))
+    if (error)
+        return error;
+    if (!(error = pipe_open()) && (error = loop_driver->open()))
+        pipe_close();
+    if (error)
         uv_loop_close(&loop.uv);
     return error;
 }
@@ -45,6 +50,7 @@ void loop_close(void) {
     loop_driver->close();
     uv_run(&loop.uv, UV_RUN_DEFAULT);
     uv_loop_close(&loop.uv);
+    pipe_close();
     clock_forget();
     block_free_spares();
 }

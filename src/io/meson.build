@@ -3,6 +3,7 @@ core_sources += files(
   'libuv.c',
   'loop.c',
   'mailbox.c',
+  'pipe.c',
   'sock.c',
   'tls.c',
   'tls_context.c',

@@ -7,15 +7,19 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/deadline.h"
 #include "base/memory.h"
 #include "io/driver.h"
+#include "io/pipe.h"
 #include "io/tls.h"
 
 enum {
     READ_SIZE = 192 * KIB,
+    HEAD_READ_SIZE = 4 * KIB,
+    SPLICES_PER_TURN = 8,
     /* From this size on, a system call of its own costs less than a copy into the queue. */
     WRITE_THROUGH_SIZE = 16 * KIB,
 };
@@ -179,11 +183,42 @@ void sock_did_receive(struct sock *sock, const char *data, ssize_t result) {
                   sock->send_error == ECONNRESET || (sock->tls && tls_has_input(sock->tls)) ? ECONNRESET : 0);
 }
 
+static bool would_block(void) {
+    return errno == EAGAIN || errno == EINTR;
+}
+
+static size_t offer_bulk(struct sock *sock) {
+    size_t total = 0, moved = READ_SIZE;
+    for (int i = 0; i < SPLICES_PER_TURN && moved == READ_SIZE; i++) {
+        if (!sock->events->on_bulk || sock->tls || buffer_length(&sock->held) || sock->paused || sock->closed)
+            break;
+        moved = sock->events->on_bulk(sock->owner);
+        total += moved;
+    }
+    return total;
+}
+
 size_t sock_read_now(struct sock *sock) {
-    ssize_t result = recv(sock->fd, received, sizeof received, 0);
-    if (result >= 0 || (errno != EAGAIN && errno != EINTR))
+    size_t moved = sock->last_read_large ? offer_bulk(sock) : 0;
+    if (moved || sock->input_ended) {
+        sock->last_read_large = moved >= HEAD_READ_SIZE;
+        sock->last_read_spliced = true;
+        return moved;
+    }
+    /* After one large body another is likely, and all but its head can be spliced too. */
+    size_t room = sock->last_read_spliced ? HEAD_READ_SIZE : READ_SIZE;
+    ssize_t result = recv(sock->fd, received, room, 0);
+    if (result >= 0 || !would_block())
         sock_did_receive(sock, received, result < 0 ? -errno : result);
+    sock->last_read_large = result >= (ssize_t)SMALLER(room, WRITE_THROUGH_SIZE);
+    sock->last_read_spliced = false;
     return result > 0 ? (size_t)result : 0;
+}
+
+bool sock_has_input(const struct sock *sock) {
+    int waiting = 0;
+    ioctl(sock->fd, FIONREAD, &waiting);
+    return waiting > 0;
 }
 
 static void settle_input(struct sock *sock) {
@@ -219,7 +254,7 @@ static struct slice write_through(struct sock *sock, struct slice bytes) {
     struct iovec parts[] = {{(void *)queued.data, queued.length}, {(void *)bytes.data, bytes.length}};
     ssize_t sent = sendmsg(sock->fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, MSG_NOSIGNAL);
     if (sent < 0) {
-        if (errno != EAGAIN && errno != EINTR)
+        if (!would_block())
             sock->send_error = (uint8_t)errno;
         return bytes;
     }
@@ -235,6 +270,30 @@ void sock_write(struct sock *sock, struct slice bytes) {
         bytes = write_through(sock, bytes);
     buffer_append(&sock->queued, bytes);
     sock_touch(sock);
+}
+
+size_t sock_splice(struct sock *from, struct sock *to, size_t limit) {
+    if (to->closed || to->send_error || buffer_length(&to->sending))
+        return 0;
+    if (buffer_length(&to->queued))
+        write_through(to, SLICE_EMPTY);
+    if (buffer_length(&to->queued))
+        return 0;
+    ssize_t length = pipe_fill(from->fd, SMALLER(limit, READ_SIZE));
+    if (length < 0 && !would_block())
+        end_input(from, errno);
+    if (length <= 0)
+        return 0;
+
+    ssize_t sent = pipe_drain(to->fd, (size_t)length);
+    if (sent > 0)
+        note_sent(to);
+    else if (!would_block())
+        to->send_error = (uint8_t)errno;
+    if (sent < length)
+        pipe_empty_into(&to->queued, (size_t)(length - LARGER(sent, 0)));
+    sock_touch(to);
+    return (size_t)length;
 }
 
 void sock_shutdown(struct sock *sock) {
@@ -286,14 +345,14 @@ static void settle_output(struct sock *sock) {
     load_output(sock);
     if (buffer_length(&sock->sending))
         return;
-    if (sock->shutdown_wanted && !sock->shutdown_done) {
-        sock->shutdown_done = true;
-        shutdown(sock->fd, SHUT_WR);
-    }
+    bool shuts_down = sock->shutdown_wanted && !sock->shutdown_done;
+    sock->shutdown_done |= shuts_down;
     if (sock->report_sent) {
         sock->report_sent = false;
         sock->events->on_sent(sock->owner);
     }
+    if (shuts_down && !sock->closed)
+        shutdown(sock->fd, SHUT_WR);
 }
 
 uint32_t sock_quiet_ms(const struct sock *sock) {

@@ -16,6 +16,9 @@ struct sock_events {
     /* Offers input, which is valid during the call, and returns how much was used. The rest is offered again
      * at once if some was used, and otherwise when more has come behind it or the sock is resumed. */
     size_t (*on_read)(void *owner, struct slice input);
+    /* Optional. Much input seems to be waiting, which the owner may move with sock_splice() instead of being
+     * offered it. Returns how much it moved. */
+    size_t (*on_bulk)(void *owner);
     /* No more input will come, and what came has been offered. `error` is 0 after an orderly close. */
     void (*on_end)(void *owner, int error);
     /* The queue is empty: it has been sent, or dropped after a `send_error`. */
@@ -42,6 +45,7 @@ struct sock {
     bool connecting : 1, connect_armed : 1;
     bool paused : 1, reoffer : 1, input_ended : 1, end_reported : 1;
     bool bulk : 1, receive_armed : 1, receive_cancelled : 1;
+    bool last_read_large : 1, last_read_spliced : 1;
     bool has_sent : 1, report_sent : 1, send_armed : 1;
     bool shutdown_wanted : 1, shutdown_done : 1;
 };
@@ -63,6 +67,10 @@ void sock_repeat_end(struct sock *sock);
 /* The queue, for the caller to append to now. */
 struct buffer *sock_queue(struct sock *sock);
 void sock_write(struct sock *sock, struct slice bytes);
+/* Writes up to `limit` bytes of a sock's input to a plain sock without copying them, and returns how many. */
+size_t sock_splice(struct sock *from, struct sock *to, size_t limit);
+/* Whether the kernel holds input that has not been read. */
+bool sock_has_input(const struct sock *sock);
 /* Closes the sending side once the queue is empty. `on_sent` follows. */
 void sock_shutdown(struct sock *sock);
 

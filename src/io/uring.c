@@ -183,7 +183,7 @@ static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
     if (cqe->res < BUFFER_SIZE) {
         sock->read_trend = 0;
     } else if (!sock->bulk && ++sock->read_trend == FULL_READS_TO_ENTER_BULK) {
-        sock->bulk = true;
+        sock->bulk = sock->last_read_large = true;
         stop_multishot(sock);
     }
 }

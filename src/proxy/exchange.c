@@ -237,6 +237,8 @@ static void relay(struct exchange *exchange, struct flow *flow, struct stream *s
         flow->blocked = true;
         stream_pause(source, true);
     }
+    if (!exchange->replayable)
+        stream_allow_splice(source, sink);
     note_progress(exchange);
 }
 
@@ -311,6 +313,11 @@ static void on_response_data(void *owner, struct slice data) {
     relay(exchange, &exchange->down, exchange->backend, exchange->client, data);
 }
 
+static void on_response_spliced(void *owner, size_t length) {
+    ((struct exchange *)owner)->down.bytes += length;
+    on_response_data(owner, SLICE_EMPTY);
+}
+
 static void on_response_end(void *owner, struct fields trailers) {
     struct exchange *exchange = owner;
     exchange->down.ended = true;
@@ -325,7 +332,7 @@ static void on_backend_drained(void *owner) {
 
 /* Sends all of the request that has come so far. */
 static void send_request(struct exchange *exchange, struct stream *backend) {
-    static const struct stream_events events = {on_response_head, on_response_data, on_response_end,
+    static const struct stream_events events = {on_response_head, on_response_data, on_response_spliced, on_response_end,
                                                 on_backend_drained, on_backend_failure};
     struct forwarding how = forwarding_of(exchange);
     exchange->phase = PHASE_RELAYING;
@@ -531,7 +538,7 @@ static void on_request_data(void *owner, struct slice data) {
     struct exchange *exchange = owner;
     exchange->up.bytes += data.length;
     exchange->expects_continue = false;
-    if (exchange->backend && exchange->up.bytes > REPLAY_BODY_MAX)
+    if (exchange->backend && LARGER(exchange->up.bytes, exchange->request->body_length) > REPLAY_BODY_MAX)
         forget_body(exchange);
     if (exchange->replayable)
         buffer_append(&exchange->body, data);
@@ -546,6 +553,11 @@ static void on_request_data(void *owner, struct slice data) {
     } else {
         note_progress(exchange);
     }
+}
+
+static void on_request_spliced(void *owner, size_t length) {
+    ((struct exchange *)owner)->up.bytes += length;
+    on_request_data(owner, SLICE_EMPTY);
 }
 
 static void on_request_end(void *owner, struct fields trailers) {
@@ -577,7 +589,7 @@ static void on_client_failure(void *owner, const struct failure *failure) {
 }
 
 void exchange_start(struct proxy *proxy, struct stream *stream, const struct client *client) {
-    static const struct stream_events events = {on_request_head, on_request_data, on_request_end,
+    static const struct stream_events events = {on_request_head, on_request_data, on_request_spliced, on_request_end,
                                                 on_client_drained, on_client_failure};
     struct exchange *exchange = block_take(sizeof *exchange);
     *exchange = (struct exchange){

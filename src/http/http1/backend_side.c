@@ -28,7 +28,7 @@ static void send_head(struct stream *stream, const struct head *head) {
     struct http1_session *self = session_of(stream);
     self->asked_head = slice_equals(head->method, SLICE("HEAD"));
     self->offered_upgrade = head->upgrade.length > 0;
-    self->wire.framing = http1_write_request(sock_queue(self->wire.sock), head);
+    wire_set_framing(&self->wire, http1_write_request(sock_queue(self->wire.sock), head));
 }
 
 static void close_stream(struct stream *stream) {
@@ -93,6 +93,14 @@ static bool accept_switch(struct http1_session *self, const struct head *head) {
     return true;
 }
 
+/* After an event, in which the owner may have closed the stream. */
+static void report_end_if_whole(struct http1_session *self, const struct http1_piece *piece, bool bytes_follow) {
+    if (!self->reporting || self->wire.parser.state != HTTP1_DONE)
+        return;
+    self->reusable = self->wire.parser.keep_alive && !bytes_follow;
+    wire_report_end(&self->wire, piece);
+}
+
 static size_t on_read(void *owner, struct slice input) {
     struct http1_session *self = owner;
     struct http1_parser *parser = &self->wire.parser;
@@ -112,12 +120,17 @@ static size_t on_read(void *owner, struct slice input) {
     if (piece.kind == HTTP1_HEAD && piece.head.status == 101 && !accept_switch(self, &piece.head))
         return input.length;
 
-    bool whole = parser->state == HTTP1_DONE;
-    self->reusable = whole && parser->keep_alive && piece.used == input.length;
     wire_report(&self->wire, &piece);
-    if (whole && self->reporting && parser->state == HTTP1_DONE)
-        wire_report_end(&self->wire, &piece);
+    report_end_if_whole(self, &piece, piece.used < input.length);
     return piece.used;
+}
+
+static size_t on_bulk(void *owner) {
+    struct http1_session *self = owner;
+    size_t length = self->reporting ? wire_splice(&self->wire) : 0;
+    if (length)
+        report_end_if_whole(self, NULL, self->wire.parser.state == HTTP1_DONE && sock_has_input(self->session.sock));
+    return length;
 }
 
 static void on_end(void *owner, int error) {
@@ -175,7 +188,7 @@ static void close_session(struct session *session) {
 struct session *http1_session_new(struct sock *sock, const struct session_events *events, void *owner) {
     static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
     static const struct sock_events sock_events = {
-        .on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
+        .on_read = on_read, .on_bulk = on_bulk, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
     struct http1_session *self = memory_new(1, sizeof *self);
     self->session =
         (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock, .stream_limit = 1};

@@ -26,7 +26,7 @@ static void send_head(struct stream *stream, const struct head *head) {
     /* After a refusal the rest of an upload is not wanted, and a client that awaits a 100 never sends it. */
     if (client->service->draining || (head->status >= 300 && !is_whole(request)))
         request->recipient.keep_alive = false;
-    request->wire.framing = http1_write_response(sock_queue(client->sock), head, &request->recipient);
+    wire_set_framing(&request->wire, http1_write_response(sock_queue(client->sock), head, &request->recipient));
     if (head->status == 101) {
         wire_become_tunnel(&request->wire);
         sock_pause(client->sock, false);
@@ -107,6 +107,13 @@ static size_t empty_line_length(struct slice input) {
     return slice_starts_with(input, SLICE("\r\n")) ? 2 : slice_starts_with(input, SLICE("\n"));
 }
 
+/* After an event, in which the service may have closed the stream. */
+static void report_end_if_whole(struct client *client, const struct http1_piece *piece) {
+    struct request *request = client->state;
+    if (request && is_whole(request))
+        wire_report_end(&request->wire, piece);
+}
+
 static size_t on_read(void *owner, struct slice input) {
     struct client *client = owner;
     struct request *request = client->state;
@@ -139,11 +146,18 @@ static size_t on_read(void *owner, struct slice input) {
         deadline_set(&client->deadline, client->service->request_head_ms);
     }
 
-    const struct sock_events *serving = client->sock->events;
     wire_report(&request->wire, &piece);
-    if (client->sock->events == serving && client->state && is_whole(request))
-        wire_report_end(&request->wire, &piece);
+    report_end_if_whole(client, &piece);
     return piece.used;
+}
+
+static size_t on_bulk(void *owner) {
+    struct client *client = owner;
+    struct request *request = client->state;
+    size_t length = request && !request->failed ? wire_splice(&request->wire) : 0;
+    if (length)
+        report_end_if_whole(client, NULL);
+    return length;
 }
 
 static void on_end(void *owner, int error) {
@@ -187,7 +201,7 @@ static void drain(struct client *client) {
 }
 
 static const struct client_protocol protocol = {
-    .events = {.on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = client_free},
+    .events = {.on_read = on_read, .on_bulk = on_bulk, .on_end = on_end, .on_sent = on_sent, .on_closed = client_free},
     .on_deadline = on_deadline,
     .drain = drain,
     .fail = fail,

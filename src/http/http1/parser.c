@@ -355,16 +355,23 @@ static void read_response_head(struct http1_parser *parser, struct slice input, 
 
 /* ---- Bodies ---- */
 
+size_t http1_bare_length(const struct http1_parser *parser) {
+    return parser->state == HTTP1_IN_ENDLESS_BODY ? SIZE_MAX : parser->state == HTTP1_IN_SIZED_BODY ? parser->remaining : 0;
+}
+
+void http1_skip(struct http1_parser *parser, size_t length) {
+    if (parser->state != HTTP1_IN_ENDLESS_BODY && (parser->remaining -= length) == 0)
+        parser->state = parser->state == HTTP1_IN_CHUNK ? HTTP1_IN_CHUNK_SIZE : HTTP1_DONE;
+}
+
 static void read_data(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
     piece->kind = HTTP1_DATA;
     piece->data = parser->state == HTTP1_IN_ENDLESS_BODY ? input : slice_first(input, parser->remaining);
-    parser->remaining -= piece->data.length;
     if (parser->state == HTTP1_IN_CHUNK)
         run_llhttp(parser, piece->data, piece);
     else
         piece->used = piece->data.length;
-    if (!parser->remaining && parser->state != HTTP1_IN_ENDLESS_BODY)
-        parser->state = parser->state == HTTP1_IN_CHUNK ? HTTP1_IN_CHUNK_SIZE : HTTP1_DONE;
+    http1_skip(parser, piece->data.length);
 }
 
 static void read_body(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {

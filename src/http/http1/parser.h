@@ -53,3 +53,7 @@ static inline void http1_parser_reset(struct http1_parser *parser) {
 void http1_parse_request(struct http1_parser *parser, struct slice input, struct http1_piece *piece);
 void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head,
                           struct http1_piece *piece);
+
+/* How many of the next bytes are data that the parser need not see, and the way to pass over some of them. */
+size_t http1_bare_length(const struct http1_parser *parser);
+void http1_skip(struct http1_parser *parser, size_t length);

@@ -8,15 +8,31 @@ void wire_start(struct wire *wire, const struct stream_ops *ops, struct sock *so
     http1_parser_reset(&wire->parser);
 }
 
+void wire_set_framing(struct wire *wire, enum http1_framing framing) {
+    bool is_bare = !wire->sock->tls && (framing == HTTP1_SIZED || framing == HTTP1_UNTIL_CLOSE);
+    wire->framing = framing;
+    wire->stream.bare_output = is_bare ? wire->sock : NULL;
+}
+
+size_t wire_splice(struct wire *wire) {
+    size_t limit = wire->stream.splice_to ? http1_bare_length(&wire->parser) : 0;
+    size_t length = limit ? sock_splice(wire->sock, wire->stream.splice_to, limit) : 0;
+    if (length) {
+        http1_skip(&wire->parser, length);
+        wire->stream.events->on_spliced(wire->stream.owner, length);
+    }
+    return length;
+}
+
 bool wire_send_data(struct stream *stream, struct slice data) {
     struct wire *wire = (struct wire *)stream;
-    if (wire->framing == HTTP1_NO_BODY || !data.length)
-        return true;
-    if (wire->framing == HTTP1_CHUNKED)
+    if (wire->framing == HTTP1_CHUNKED && data.length) {
         http1_write_chunk_size(sock_queue(wire->sock), data.length);
-    sock_write(wire->sock, data);
-    if (wire->framing == HTTP1_CHUNKED)
+        sock_write(wire->sock, data);
         sock_write(wire->sock, SLICE("\r\n"));
+    } else if (wire->framing != HTTP1_NO_BODY) {
+        sock_write(wire->sock, data);
+    }
     return !sock_is_congested(wire->sock);
 }
 
@@ -40,7 +56,7 @@ uint32_t wire_quiet_ms(struct stream *stream) {
 void wire_become_tunnel(struct wire *wire) {
     wire->tunnel = true;
     wire->sent_all = false;
-    wire->framing = HTTP1_UNTIL_CLOSE;
+    wire_set_framing(wire, HTTP1_UNTIL_CLOSE);
     wire->parser.state = HTTP1_IN_ENDLESS_BODY;
 }
 

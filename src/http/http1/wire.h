@@ -20,6 +20,9 @@ void wire_pause(struct stream *stream, bool paused);
 uint32_t wire_quiet_ms(struct stream *stream);
 
 void wire_start(struct wire *wire, const struct stream_ops *ops, struct sock *sock);
+void wire_set_framing(struct wire *wire, enum http1_framing framing);
+/* Splices some of the body and reports it, if it can. The owner may close the stream meanwhile. */
+size_t wire_splice(struct wire *wire);
 /* From here on, bytes pass as they are until each side closes. */
 void wire_become_tunnel(struct wire *wire);
 /* Whether the close of the connection ends the message that is being received. If so, it is now whole. */

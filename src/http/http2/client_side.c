@@ -55,6 +55,7 @@ static void free_state(struct client *client) {
     deadline_cancel(&self->last_call);
     http2_connection_free(&self->connection);
     free(self);
+    client->state = NULL;
 }
 
 static void on_finished(struct http2_connection *connection, const struct failure *failure) {
@@ -69,10 +70,9 @@ static void on_finished(struct http2_connection *connection, const struct failur
 static size_t on_read(void *owner, struct slice input) {
     struct client *client = owner;
     struct http2_client *self = client->state;
-    const struct sock_events *serving = client->sock->events;
     int32_t was_arriving = self->connection.arriving_id;
     http2_receive(&self->connection, input);
-    if (client->sock->events != serving)
+    if (!client->state)
         return input.length;
     if (!self->connection.arriving_id)
         deadline_cancel(&self->head_deadline);
