@@ -38,6 +38,10 @@ if get_option('b_sanitize').contains('address')
   add_project_arguments('-DSANITIZING_ADDRESSES', language: 'c')
 endif
 
+if get_option('b_lto') and cc.get_id() == 'gcc'
+  add_project_link_arguments('-flto=auto', language: ['c', 'cpp'])
+endif
+
 includes = include_directories('include', 'src')
 
 subdir('src')

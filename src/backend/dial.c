@@ -23,7 +23,7 @@ struct connection {
     } state;
     struct endpoint *endpoint;
     enum protocol protocol;
-    bool is_probe, is_shared;
+    bool is_shared; /* Only these are pooled, and only they count toward the backend's health. */
     struct sock *sock;
     struct session *session;
     unsigned socks_open; /* More than one while an attempt that failed is closing. */
@@ -38,6 +38,10 @@ static _Thread_local struct list connections;
 
 static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms,
                                           uint64_t idle_ms);
+
+static bool is_shared(enum dial_mode mode) {
+    return mode == DIAL_POOLED || mode == DIAL_FRESH;
+}
 
 static void close_connection(struct connection *connection) {
     if (connection->state == CLOSED)
@@ -77,7 +81,7 @@ static void list_if_joinable(struct connection *connection) {
 static void wait_for_connection(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
                                 uint64_t connect_ms, uint64_t idle_ms) {
     struct list *connecting = &endpoint_slot(endpoint)->connecting;
-    struct connection *connection = mode <= DIAL_FRESH && !list_is_empty(connecting)
+    struct connection *connection = is_shared(mode) && !list_is_empty(connecting)
                                         ? CONTAINER_OF(connecting->next, struct connection, link)
                                         : open_connection(endpoint, mode, connect_ms, idle_ms);
     dial->connection = connection;
@@ -146,9 +150,8 @@ static void become_open(struct connection *connection) {
     connection->state = OPEN;
     list_remove(&connection->link);
     slot->first_socket = connection->socket;
-    if (connection->is_shared)
+    if (connection->is_shared) {
         slot->stream_limit = connection->session->stream_limit;
-    if (!connection->is_probe) {
         backend_report_connect(endpoint->backend, true);
         counter_add(&endpoint->backend->counters[thread_index].connects, 1);
     }
@@ -171,7 +174,7 @@ static void fail(struct connection *connection, enum cause cause, const char *de
         start_attempt(connection);
         return;
     }
-    if (!connection->is_probe && cause != CAUSE_LOCAL)
+    if (connection->is_shared && cause != CAUSE_LOCAL)
         backend_report_connect(connection->endpoint->backend, false);
     close_connection(connection);
     for (struct dial *dial; (dial = next_waiter(connection));)
@@ -247,8 +250,7 @@ static struct connection *open_connection(struct endpoint *endpoint, enum dial_m
     *connection = (struct connection){
         .endpoint = endpoint_enter(endpoint),
         .protocol = mode == DIAL_UPGRADE ? PROTOCOL_HTTP1 : endpoint->protocol,
-        .is_probe = mode == DIAL_PROBE,
-        .is_shared = mode <= DIAL_FRESH,
+        .is_shared = is_shared(mode),
         .socket = endpoint_slot(endpoint)->first_socket,
         .connect_ms = connect_ms,
         .idle_ms = idle_ms,

@@ -8,7 +8,7 @@ enum dial_mode {
     DIAL_POOLED,
     DIAL_FRESH,   /* Not on a connection that is already open. */
     DIAL_UPGRADE, /* On an HTTP/1 connection of its own, whatever the pool's protocol. */
-    DIAL_PROBE,   /* On a connection of its own, whose outcome does not count as traffic's. */
+    DIAL_PROBE,   /* On a connection of its own. */
 };
 
 /* A wait for a connection. Set the callbacks and zero the rest. One of them is called, from the loop. */

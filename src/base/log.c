@@ -28,7 +28,7 @@ static struct {
 } warnings = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 void log_start(void) {
-    writer = writer_new(dup(STDERR_FILENO));
+    writer = writer_new(dup(STDERR_FILENO), NULL);
 }
 
 void log_stop(void) {

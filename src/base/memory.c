@@ -79,7 +79,6 @@ void *block_take(size_t size) {
 
 void block_give(void *block, size_t size) {
     unsigned shift = shift_for(size);
-    size = (size_t)1 << shift;
     /* A reused block would hide a use after free from AddressSanitizer. */
     if (SANITIZING_ADDRESSES || shift > LARGEST_SHIFT || shelves[shift].bytes >= SPARE_BYTES_PER_SIZE) {
         free(block);
@@ -88,7 +87,7 @@ void block_give(void *block, size_t size) {
     struct spare *spare = block;
     spare->next = shelves[shift].first;
     shelves[shift].first = spare;
-    shelves[shift].bytes += size;
+    shelves[shift].bytes += (size_t)1 << shift;
 }
 
 void block_free_spares(void) {

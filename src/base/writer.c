@@ -3,24 +3,29 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/buffer.h"
+#include "base/log.h"
 #include "base/memory.h"
 
 enum {
-    QUEUE_LIMIT = 8 * MIB
+    QUEUE_LIMIT = 8 * MIB,
+    STALL_MS = 500
 };
 
 struct writer {
     pthread_t thread;
     atomic_uint_least64_t dropped;
-    int fd; /* The thread's alone. */
+    const char *name;
+    int fd;    /* The thread's alone. */
+    bool torn; /* The file ends in half a line. */
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct buffer queue;
-    int next_fd;
+    atomic_int next_fd;
     bool closing;
 };
 
@@ -29,18 +34,38 @@ static void count_dropped(struct writer *writer, struct slice lines) {
         writer->dropped++;
 }
 
-static void write_lines(struct writer *writer, struct slice lines) {
-    while (lines.length) {
-        ssize_t written = write(writer->fd, lines.data, lines.length);
-        if (written >= 0) {
-            lines = slice_after(lines, (size_t)written);
+/* Returns what could not be written. A reader that has stalled is given up on when there is a new file. */
+static struct slice write_all(struct writer *writer, struct slice text) {
+    while (text.length) {
+        ssize_t written = write(writer->fd, text.data, text.length);
+        if (written > 0) {
+            writer->torn = text.data[written - 1] != '\n';
+            text = slice_after(text, (size_t)written);
         } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){.fd = writer->fd, .events = POLLOUT}, 1, -1);
+            if (!poll(&(struct pollfd){.fd = writer->fd, .events = POLLOUT}, 1, STALL_MS) &&
+                writer->next_fd >= 0)
+                break;
         } else if (errno != EINTR) {
-            count_dropped(writer, lines);
-            return;
+            if (writer->name)
+                log_warning("cannot write the %s: %s", writer->name, strerror(errno));
+            break;
         }
     }
+    return text;
+}
+
+static void write_lines(struct writer *writer, struct slice lines) {
+    if (writer->torn && lines.length)
+        write_all(writer, SLICE("\n"));
+    count_dropped(writer, writer->torn ? lines : write_all(writer, lines));
+}
+
+static void replace_file(struct writer *writer, int fd) {
+    struct stat old, new;
+    writer->torn &= fstat(writer->fd, &old) == 0 && fstat(fd, &new) == 0 &&
+                    old.st_dev == new.st_dev &&old.st_ino == new.st_ino;
+    close(writer->fd);
+    writer->fd = fd;
 }
 
 static void *run(void *argument) {
@@ -59,10 +84,8 @@ static void *run(void *argument) {
         closing = writer->closing;
         pthread_mutex_unlock(&writer->lock);
 
-        if (next_fd >= 0) {
-            close(writer->fd);
-            writer->fd = next_fd;
-        }
+        if (next_fd >= 0)
+            replace_file(writer, next_fd);
         write_lines(writer, buffer_bytes(&batch));
     }
     buffer_clear(&batch);
@@ -70,9 +93,10 @@ static void *run(void *argument) {
     return NULL;
 }
 
-struct writer *writer_new(int fd) {
+struct writer *writer_new(int fd, const char *name) {
     struct writer *writer = memory_new(1, sizeof *writer);
     writer->fd = fd;
+    writer->name = name;
     writer->next_fd = -1;
     pthread_mutex_init(&writer->lock, NULL);
     pthread_cond_init(&writer->changed, NULL);

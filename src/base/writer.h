@@ -5,8 +5,8 @@
 
 struct writer;
 
-/* Takes over `fd`. */
-struct writer *writer_new(int fd);
+/* Takes over `fd`. A failed write is logged under `name`, unless that is NULL. */
+struct writer *writer_new(int fd, const char *name);
 /* Queues whole lines, from any thread. If the queue is full they are dropped and counted. */
 void writer_add(struct writer *writer, struct slice lines);
 /* Takes over `fd`, and writes to it from now on. */

@@ -188,7 +188,8 @@ static void watch_new_backend(struct monitor *monitor, const struct roster_entry
                             .untested = true};
     snprintf(backend->reason, sizeof backend->reason, "awaiting its first probe");
 
-    bool trusted = !entry->problem && (at_start || !health->enabled);
+    /* Without failover, no other backend could take its keys while it waited. */
+    bool trusted = !entry->problem && (at_start || !health->enabled || !monitor->config->failover);
     if (trusted && at_start && !entry->drain)
         watch->to = RAMP_END;
     if (trusted)

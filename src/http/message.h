@@ -23,6 +23,8 @@ enum field_kind {
     FIELD_EXPECT,
     FIELD_MAX_FORWARDS,
     FIELD_TRAILER,
+
+    /* From here on, a field cannot be removed by naming it in Connection. */
     FIELD_REQUEST_ID,
 
     FIELD_FORWARDED_FOR,
@@ -31,6 +33,7 @@ enum field_kind {
     FIELD_FORWARDED_OTHER, /* Forwarded and X-Real-IP. */
     FIELD_FORWARDED_ALIAS, /* One of those with underscores, which CGI and its heirs read as dashes. */
 
+    /* From here on, a field is hop-by-hop. */
     FIELD_CONNECTION,
     FIELD_TE,
     FIELD_TRANSFER_ENCODING,
@@ -72,6 +75,7 @@ struct head {
     enum body body;
     uint64_t body_length;
     enum http_version version; /* As received. */
+    bool ends_later;           /* It has no body, yet its end does not come with it. */
     bool accepts_trailers;     /* The request said "TE: trailers". */
 };
 

@@ -7,6 +7,7 @@
 
 struct driver {
     size_t sock_size; /* A driver may keep state of its own behind the sock. */
+    bool polls;       /* Every sock is `polled`. */
     int (*open)(void);
     void (*run)(void);
     void (*close)(void);

@@ -87,7 +87,6 @@ static void update_sock(struct sock *sock) {
     if (buffer_length(&sock->sending) && !sock->send_armed)
         send_now(sock);
 
-    sock->bulk = true; /* Every read here may be a large one. */
     int interest =
         (sock_wants_input(sock) ? UV_READABLE : 0) | (sock->connecting || sock->send_armed ? UV_WRITABLE : 0);
     if (interest == polled->interest)
@@ -134,6 +133,7 @@ static void stop_acceptor(struct acceptor *acceptor) {
 
 const struct driver libuv_driver = {
     .sock_size = sizeof(struct polled_sock),
+    .polls = true,
     .open = open_loop,
     .run = run_loop,
     .close = close_loop,

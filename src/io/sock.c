@@ -39,7 +39,7 @@ void sock_touch(struct sock *sock) {
 
 struct sock *sock_adopt(int fd, const struct sock_events *events, void *owner) {
     struct sock *sock = memory_new(1, loop_driver->sock_size);
-    *sock = (struct sock){.events = events, .owner = owner, .fd = fd};
+    *sock = (struct sock){.events = events, .owner = owner, .fd = fd, .polled = loop_driver->polls};
     loop_hold();
     sock_touch(sock);
     return sock;
@@ -105,8 +105,8 @@ void sock_repeat_end(struct sock *sock) {
 }
 
 bool sock_wants_input(const struct sock *sock) {
-    /* Reading on while nothing is held costs nothing, and notices a reset. */
-    bool stopped = sock->paused && (sock->bulk || buffer_length(&sock->held));
+    /* A multishot receive goes on while nothing is held: its reads are small, and it notices a reset. */
+    bool stopped = sock->paused && (sock->polled || buffer_length(&sock->held));
     return !stopped && !sock->input_ended && !sock->connecting;
 }
 
@@ -329,7 +329,11 @@ static void load_output(struct sock *sock) {
         return;
     buffer_clear(&sock->sending);
     if (sock->tls) {
-        tls_encrypt(sock->tls, buffer_bytes(&sock->queued));
+        if (!tls_encrypt(sock->tls, buffer_bytes(&sock->queued))) {
+            sock->send_error = EPROTO;
+            sock->report_sent = true;
+            end_input(sock, EPROTO);
+        }
         buffer_clear(&sock->queued);
         if (sock->shutdown_wanted)
             tls_shutdown(sock->tls);

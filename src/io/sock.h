@@ -44,7 +44,8 @@ struct sock {
     bool touched : 1, closed : 1;
     bool connecting : 1, connect_armed : 1;
     bool paused : 1, reoffer : 1, input_ended : 1, end_reported : 1;
-    bool bulk : 1, receive_armed : 1, receive_cancelled : 1;
+    bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
+    bool receive_armed : 1, receive_cancelled : 1;
     bool last_read_large : 1, last_read_spliced : 1;
     bool has_sent : 1, report_sent : 1, send_armed : 1;
     bool shutdown_wanted : 1, shutdown_done : 1;

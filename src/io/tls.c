@@ -7,7 +7,9 @@
 
 enum {
     RECORD_SIZE = 16 * KIB,
-    RECORD_OVERHEAD = 64
+    RECORD_OVERHEAD = 64,
+    /* Of alerts and key updates, which a peer could provoke for ever without reading them. */
+    PROVOKED_OUTPUT_MAX = 4 * KIB
 };
 
 struct tls {
@@ -16,7 +18,8 @@ struct tls {
     struct slice input; /* During tls_decrypt(). */
     struct buffer output;
     const char *error;
-    bool connecting;
+    size_t provoked; /* Output that reads have caused since the last write. */
+    bool is_client, established;
 };
 
 /* ---- A BIO that reads `input` and appends to `output`, where a memory BIO would copy each once more ---- */
@@ -85,7 +88,7 @@ struct tls *tls_connect(struct tls_context *context, const char *name, enum prot
     }
     if (ticket)
         SSL_set_session(tls->ssl, (SSL_SESSION *)ticket);
-    tls->connecting = true;
+    tls->is_client = true;
     SSL_connect(tls->ssl); /* Writes the ClientHello. */
     ERR_clear_error();
     return tls;
@@ -101,7 +104,7 @@ void tls_free(struct tls *tls) {
 }
 
 bool tls_is_connecting(const struct tls *tls) {
-    return tls->connecting;
+    return tls->is_client && !tls->established;
 }
 
 bool tls_agreed_on_http2(const struct tls *tls) {
@@ -136,7 +139,7 @@ static const char *describe_failure(const struct tls *tls) {
 }
 
 enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, size_t *length) {
-    size_t room = *length;
+    size_t room = *length, unsent_before = tls_unsent(tls);
     enum tls_status status = TLS_OK;
     *length = 0;
     tls->input = *input;
@@ -151,9 +154,13 @@ enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, siz
                  : error == SSL_ERROR_ZERO_RETURN ? TLS_CLOSED
                                                   : TLS_FAILED;
     }
-    if (status == TLS_FAILED)
+    if (status == TLS_FAILED) {
         tls->error = describe_failure(tls);
-    tls->connecting = tls->connecting && !SSL_is_init_finished(tls->ssl);
+    } else if (tls->established && (tls->provoked += tls_unsent(tls) - unsent_before) > PROVOKED_OUTPUT_MAX) {
+        tls->error = "the peer floods the connection with handshake messages";
+        status = TLS_FAILED;
+    }
+    tls->established = tls->established || SSL_is_init_finished(tls->ssl);
     *input = tls->input;
     tls->input = SLICE_EMPTY;
     return status;
@@ -167,13 +174,17 @@ const char *tls_error_text(const struct tls *tls) {
     return tls->error ? tls->error : "TLS failed";
 }
 
-void tls_encrypt(struct tls *tls, struct slice plain) {
-    if (!plain.length || tls->error)
-        return;
+bool tls_encrypt(struct tls *tls, struct slice plain) {
+    if (!plain.length)
+        return true;
     size_t written;
+    tls->provoked = 0;
     buffer_reserve(&tls->output, plain.length + (plain.length / RECORD_SIZE + 1) * RECORD_OVERHEAD);
-    if (!SSL_write_ex(tls->ssl, plain.data, plain.length, &written))
-        tls->error = tls_last_reason();
+    if (!tls->error && !SSL_write_ex(tls->ssl, plain.data, plain.length, &written)) {
+        tls->error = "the TLS session cannot be written to";
+        ERR_clear_error();
+    }
+    return !tls->error;
 }
 
 void tls_shutdown(struct tls *tls) {

@@ -34,7 +34,7 @@ bool tls_has_input(const struct tls *tls);
 const char *tls_error_text(const struct tls *tls);
 
 /* These and tls_decrypt() add to the session's output. */
-void tls_encrypt(struct tls *tls, struct slice plain);
+bool tls_encrypt(struct tls *tls, struct slice plain); /* Returns false if the session has failed. */
 void tls_shutdown(struct tls *tls);
 size_t tls_unsent(const struct tls *tls);
 struct buffer tls_take_output(struct tls *tls);

@@ -2,7 +2,7 @@
  * libuv's loop is embedded, and runs when its descriptor is ready or it has a timer.
  *
  * A sock reads in one of two ways. Ordinarily a multishot receive fills small buffers that the kernel picks,
- * each lent to the sock for one call. A sock that keeps filling them turns `bulk`: it is polled, and read in
+ * each lent to the sock for one call. A sock that keeps filling them turns to bulk: it is polled, and read in
  * large pieces, one at a time, so that a slow peer on the other side can stop it at once. */
 #include <errno.h>
 #include <liburing.h>
@@ -119,7 +119,7 @@ static void poll_sock(struct sock *sock, unsigned events, enum operation operati
 static void arm_input(struct sock *sock) {
     sock->receive_armed = true;
     sock->receive_cancelled = false;
-    if (sock->bulk) {
+    if (sock->polled) {
         poll_sock(sock, POLLIN, POLL_INPUT);
         return;
     }
@@ -150,7 +150,7 @@ static void update_sock(struct sock *sock) {
     }
     if (!sock->receive_armed && sock_wants_input(sock))
         arm_input(sock);
-    else if (sock->receive_armed && !sock->bulk && !sock_wants_input(sock))
+    else if (sock->receive_armed && !sock->polled && !sock_wants_input(sock))
         stop_multishot(sock);
 }
 
@@ -161,7 +161,7 @@ static void close_sock(struct sock *sock) {
     if (sock->send_armed)
         cancel(sock, SEND);
     if (sock->receive_armed && !sock->receive_cancelled)
-        cancel(sock, sock->bulk ? POLL_INPUT : RECEIVE);
+        cancel(sock, sock->polled ? POLL_INPUT : RECEIVE);
     /* Through the ring, so that the number is not reused before earlier submissions have named it. */
     struct io_uring_sqe *sqe = next_submission();
     io_uring_prep_close(sqe, sock->fd);
@@ -182,8 +182,8 @@ static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
 
     if (cqe->res < BUFFER_SIZE) {
         sock->read_trend = 0;
-    } else if (!sock->bulk && ++sock->read_trend == FULL_READS_TO_ENTER_BULK) {
-        sock->bulk = sock->last_read_large = true;
+    } else if (!sock->polled && ++sock->read_trend == FULL_READS_TO_ENTER_BULK) {
+        sock->polled = sock->last_read_large = true;
         stop_multishot(sock);
     }
 }
@@ -194,7 +194,7 @@ static void on_readable(struct sock *sock) {
     if (sock_read_now(sock) >= BUFFER_SIZE)
         sock->read_trend = 0;
     else if (--sock->read_trend <= -SMALL_READS_TO_LEAVE_BULK) {
-        sock->bulk = false;
+        sock->polled = false;
         sock->read_trend = 0;
     }
 }

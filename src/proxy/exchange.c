@@ -22,6 +22,7 @@ enum {
 enum phase {
     PHASE_ARRIVING,
     PHASE_COLLECTING,
+    PHASE_PICKING,
     PHASE_CONNECTING,
     PHASE_RELAYING,
     PHASE_TUNNEL
@@ -148,14 +149,20 @@ static void count_own_response(struct exchange *exchange, unsigned status) {
 }
 
 static const char *phase_name(const struct exchange *exchange) {
-    static const char *const names[] = {"reading the request", "reading the request", "connecting", NULL,
-                                        "tunnelling"};
-    if (exchange->phase != PHASE_RELAYING)
-        return exchange->phase == PHASE_ARRIVING && exchange->pool ? "picking a backend"
-                                                                   : names[exchange->phase];
-    return exchange->status     ? "relaying the response"
-           : exchange->up.ended ? "awaiting the response"
-                                : "relaying the request";
+    switch (exchange->phase) {
+    case PHASE_PICKING:
+        return "picking a backend";
+    case PHASE_CONNECTING:
+        return "connecting";
+    case PHASE_RELAYING:
+        return exchange->status     ? "relaying the response"
+               : exchange->up.ended ? "awaiting the response"
+                                    : "relaying the request";
+    case PHASE_TUNNEL:
+        return "tunnelling";
+    default:
+        return "reading the request";
+    }
 }
 
 static void log_failure(const struct exchange *exchange, const char *side, const char *detail) {
@@ -220,13 +227,13 @@ static void on_deadline(struct deadline *deadline) {
         deadline_set(deadline, patience_ms(exchange) - quiet_ms);
     else if (is_tunnel)
         on_client_failure(exchange,
-                          &(struct failure){CAUSE_TIMEOUT, "the tunnel timeout passed", .status = 408});
+                          &(struct failure){.cause = CAUSE_TIMEOUT, .detail = "the tunnel timeout passed"});
     else if (is_clients_fault)
         on_client_failure(exchange,
                           &(struct failure){CAUSE_TIMEOUT, "the client_idle timeout passed", .status = 408});
     else
         on_backend_failure(
-            exchange, &(struct failure){CAUSE_TIMEOUT, "the response timeout passed", .responded = true});
+            exchange, &(struct failure){.cause = CAUSE_TIMEOUT, .detail = "the response timeout passed"});
 }
 
 /* ---- Relaying, the same both ways ---- */
@@ -332,8 +339,8 @@ static void on_backend_drained(void *owner) {
 
 /* Sends all of the request that has come so far. */
 static void send_request(struct exchange *exchange, struct stream *backend) {
-    static const struct stream_events events = {on_response_head, on_response_data, on_response_spliced, on_response_end,
-                                                on_backend_drained, on_backend_failure};
+    static const struct stream_events events = {on_response_head, on_response_data,   on_response_spliced,
+                                                on_response_end,  on_backend_drained, on_backend_failure};
     struct forwarding how = forwarding_of(exchange);
     exchange->phase = PHASE_RELAYING;
     exchange->backend = backend;
@@ -345,8 +352,6 @@ static void send_request(struct exchange *exchange, struct stream *backend) {
         relay(exchange, &exchange->up, exchange->client, backend, buffer_bytes(&exchange->body));
     if (exchange->up.ended)
         stream_send_end(backend, exchange->trailers ? exchange->trailers->fields : NO_FIELDS);
-    if (buffer_length(&exchange->body) > REPLAY_BODY_MAX)
-        forget_body(exchange);
 }
 
 static void on_dialled(struct dial *dial, struct stream *backend) {
@@ -431,8 +436,9 @@ static void on_backend_failure(void *owner, const struct failure *failure) {
         finish(exchange); /* The backend did not want the rest of the upload, or the tunnel. */
         return;
     }
-    bool repeatable = exchange->replayable && !failure->responded &&
-                      (failure->unprocessed || method_is_idempotent(exchange->request->method));
+    bool may_run_twice = method_is_idempotent(exchange->request->method) &&
+                         exchange->up.bytes <= REPLAY_BODY_MAX && failure->cause != CAUSE_TIMEOUT;
+    bool repeatable = exchange->replayable && !failure->responded && (failure->unprocessed || may_run_twice);
     hang_up(exchange);
     if (repeatable && failure->stale &&
         exchange->redials++ < (failure->unprocessed ? REFUSED_REDIALS_MAX : 1)) {
@@ -475,7 +481,7 @@ static void place(struct exchange *exchange, const struct slice *body) {
         return;
     }
     struct slice key = buffer_bytes(&exchange->key.bytes);
-    exchange->phase = PHASE_ARRIVING;
+    exchange->phase = PHASE_PICKING;
     counter_add(&slot->keyless, !key.length);
     if (key.length && hot_keys_want(&slot->sampler))
         sample_key(exchange, key);
@@ -538,7 +544,7 @@ static void on_request_data(void *owner, struct slice data) {
     struct exchange *exchange = owner;
     exchange->up.bytes += data.length;
     exchange->expects_continue = false;
-    if (exchange->backend && LARGER(exchange->up.bytes, exchange->request->body_length) > REPLAY_BODY_MAX)
+    if (exchange->backend && exchange->up.bytes > REPLAY_BODY_MAX)
         forget_body(exchange);
     if (exchange->replayable)
         buffer_append(&exchange->body, data);
@@ -575,6 +581,7 @@ static void on_request_end(void *owner, struct fields trailers) {
         finish_if_done(exchange);
 }
 
+/* It may be an earlier response on the same connection that has drained. */
 static void on_client_drained(void *owner) {
     struct exchange *exchange = owner;
     if (exchange->down.blocked)
@@ -589,8 +596,8 @@ static void on_client_failure(void *owner, const struct failure *failure) {
 }
 
 void exchange_start(struct proxy *proxy, struct stream *stream, const struct client *client) {
-    static const struct stream_events events = {on_request_head, on_request_data, on_request_spliced, on_request_end,
-                                                on_client_drained, on_client_failure};
+    static const struct stream_events events = {on_request_head, on_request_data,   on_request_spliced,
+                                                on_request_end,  on_client_drained, on_client_failure};
     struct exchange *exchange = block_take(sizeof *exchange);
     *exchange = (struct exchange){
         .proxy = proxy,

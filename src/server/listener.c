@@ -21,18 +21,23 @@ static bool is_wildcard(const union socket_address *socket) {
            (socket->any.sa_family == AF_INET6 && IN6_IS_ADDR_UNSPECIFIED(&socket->v6.sin6_addr));
 }
 
+bool listener_read_address(int fd, struct address *address) {
+    union socket_address bound = {0};
+    bool is_socket = getsockname(fd, &bound.any, &(socklen_t){sizeof bound}) == 0;
+    address_from_socket(address, &bound);
+    return is_socket;
+}
+
 /* "ListenStream=80" passes a socket for every address, which also stands for "0.0.0.0:80". */
 static int find_inherited(const struct address *address) {
     int found = -1;
     for (int fd = FIRST_INHERITED_FD; fd < FIRST_INHERITED_FD + host_inherited_count(); fd++) {
-        union socket_address bound = {0};
         struct address passed;
-        if (getsockname(fd, &bound.any, &(socklen_t){sizeof bound}) != 0)
+        if (!listener_read_address(fd, &passed))
             continue;
-        address_from_socket(&passed, &bound);
-        if (socket_address_equals(&bound, &address->socket))
+        if (socket_address_equals(&passed.socket, &address->socket))
             return fd;
-        if (is_wildcard(&bound) && is_wildcard(&address->socket) && passed.port == address->port)
+        if (is_wildcard(&passed.socket) && is_wildcard(&address->socket) && passed.port == address->port)
             found = fd;
     }
     return found;
@@ -48,8 +53,7 @@ static void remove_if_abandoned(const union socket_address *address) {
     close(fd);
 }
 
-/* SO_REUSEPORT is set only while a listener takes over from another, or a second ringway could join in. */
-static int bind_socket(const struct address *address, const struct listener *outgoing) {
+static int bind_socket(const struct address *address, bool beside_own) {
     union socket_address local = address->socket;
     int fd = socket(local.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 && errno == EAFNOSUPPORT && address->kind == ADDRESS_ANY) {
@@ -62,25 +66,19 @@ static int bind_socket(const struct address *address, const struct listener *out
         remove_if_abandoned(&local);
     set_option(fd, SOL_SOCKET, SO_REUSEADDR, true);
     set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, address->kind != ADDRESS_ANY);
-    if (outgoing) {
-        set_option(outgoing->fd, SOL_SOCKET, SO_REUSEPORT, true);
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, true);
-    }
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, beside_own);
     bool listening = bind(fd, &local.any, socket_address_length(&local)) == 0 && listen(fd, BACKLOG) == 0;
     int error = errno;
-    if (outgoing) {
-        set_option(outgoing->fd, SOL_SOCKET, SO_REUSEPORT, false);
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, false);
-    }
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, false);
     if (!listening)
         close(fd);
     errno = error;
     return listening ? fd : -1;
 }
 
-struct listener *listener_open(const struct address *address, const struct listener *outgoing) {
+struct listener *listener_open(const struct address *address, bool beside_own) {
     int inherited = find_inherited(address);
-    int fd = inherited >= 0 ? inherited : bind_socket(address, outgoing);
+    int fd = inherited >= 0 ? inherited : bind_socket(address, beside_own);
     if (fd < 0)
         return NULL;
     fcntl(fd, F_SETFL, O_NONBLOCK);
@@ -110,4 +108,14 @@ void listener_release(struct listener *listener) {
 bool listener_has_address(const struct listener *listener, const struct address *address) {
     return listener->address.kind == address->kind &&
            socket_address_equals(&listener->address.socket, &address->socket);
+}
+
+void listener_share_port(const struct listener *listener, bool shared) {
+    set_option(listener->fd, SOL_SOCKET, SO_REUSEPORT, shared);
+}
+
+bool listener_covers(const struct listener *wide, const struct listener *narrow) {
+    const struct address *a = &wide->address, *b = &narrow->address;
+    bool same_family = a->socket.any.sa_family == b->socket.any.sa_family && b->kind != ADDRESS_ANY;
+    return a->port == b->port && is_wildcard(&a->socket) && (a->kind == ADDRESS_ANY || same_family);
 }

@@ -12,11 +12,16 @@ struct listener {
 };
 
 /* Uses the socket that was passed for this address if there is one, and otherwise binds. Returns NULL with
- * errno set. `outgoing` may be NULL, or one of this process's listeners on the same port that is about to
- * close. */
-struct listener *listener_open(const struct address *address, const struct listener *outgoing);
+ * errno set. With `beside_own` it may overlap listeners that are sharing their port. */
+struct listener *listener_open(const struct address *address, bool beside_own);
+/* Only for the moment of a takeover, or a second ringway could join in. */
+void listener_share_port(const struct listener *listener, bool shared);
 struct listener *listener_hold(struct listener *listener);
 /* Takes NULL. */
 void listener_release(struct listener *listener);
 
 bool listener_has_address(const struct listener *listener, const struct address *address);
+/* Whether every client of `narrow` would also reach `wide`. */
+bool listener_covers(const struct listener *wide, const struct listener *narrow);
+/* The address that a socket is bound to. */
+bool listener_read_address(int fd, struct address *address);

@@ -139,7 +139,7 @@ static void use_access_log(int fd) {
     if (self.access_log)
         writer_redirect(self.access_log, fd);
     else
-        self.access_log = writer_new(fd);
+        self.access_log = writer_new(fd, "access log");
 }
 
 static void make_staged_live(void) {

@@ -94,9 +94,8 @@ static void log_start_of_service(const struct config *config) {
 static void on_settings_live(void) {
     const struct settings *settings = publisher_settings();
     const struct config *config = settings->config;
-    ports_update(&self.admin_ports, &settings->entrances[config->listeners.count], config->admin.enabled);
-    if (config->admin.enabled)
-        admin_start(&self.admin);
+    admin_start(&self.admin);
+    ports_update(&self.admin_ports, &settings->admin, config->admin.enabled);
     if (!self.stopping && reload_history()->generation == 0)
         log_start_of_service(config);
     reload_finish();
@@ -155,6 +154,15 @@ static void shut_down(void) {
     deadline_set(&self.shutdown_check, 0);
 }
 
+/* These two would end the process while it has no handler for them, as it starts and as it exits. */
+static void mask_routine_signals(int how) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGUSR1);
+    pthread_sigmask(how, &signals, NULL);
+}
+
 static void on_signal(uv_signal_t *handle, int signal) {
     if (signal == SIGHUP)
         reload_request(NULL);
@@ -204,6 +212,8 @@ static void open_control(int descriptors) {
 static void close_handles(void) {
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++)
         uv_close((uv_handle_t *)&self.signals[i], NULL);
+    signal(SIGHUP, SIG_IGN); /* For the helper threads, which started with them unblocked. */
+    signal(SIGUSR1, SIG_IGN);
     uv_close((uv_handle_t *)&self.connect_alarm, NULL);
     mailbox_close(&self.mailbox);
     loop_close();
@@ -235,13 +245,16 @@ static int serve(struct settings *settings, const char *config_path) {
     publisher_open((size_t)(ceiling - in_use) / 2, on_settings_live);
     reload_open(config_path);
     publisher_stage(settings);
+    mask_routine_signals(SIG_UNBLOCK);
     loop_run();
+    mask_routine_signals(SIG_BLOCK);
     close_handles();
     log_info("stopped");
     return EXIT_SUCCESS;
 }
 
 int server_run(const char *config_path) {
+    mask_routine_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     /* Or glibc would learn to keep freed rings, tens of megabytes each, in every helper thread's arena. */

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "server/host.h"
 #include "server/server.h"
 
 enum {
@@ -43,7 +44,8 @@ static struct settings *load_files(const struct config *config, struct faults *f
     struct settings *settings = memory_new(1, sizeof *settings);
     settings->config = config;
     settings->access_log_fd = -1;
-    settings->entrances = memory_new(config->listeners.count + 1, sizeof *settings->entrances);
+    settings->entrance_count = config->listeners.count;
+    settings->entrances = memory_new(config->listeners.count, sizeof *settings->entrances);
     settings->pool_tls = memory_new(config->pools.count, sizeof(struct tls_context *));
     for (size_t i = 0; i < config->listeners.count; i++) {
         const struct listener_config *listener = &config->listeners.items[i];
@@ -90,18 +92,6 @@ struct settings *settings_load(const char *path, struct faults *faults) {
     return settings;
 }
 
-static struct listener *get_listener(const struct address *address, const struct settings *current) {
-    const struct listener *outgoing = NULL;
-    for (size_t i = 0; current && i <= current->config->listeners.count; i++) {
-        struct listener *listener = current->entrances[i].listener;
-        if (listener && listener_has_address(listener, address))
-            return listener_hold(listener);
-        if (listener && address->port && listener->address.port == address->port)
-            outgoing = listener;
-    }
-    return listener_open(address, outgoing);
-}
-
 static const char *advice_for(int error) {
     switch (error) {
     case EADDRINUSE:
@@ -115,36 +105,103 @@ static const char *advice_for(int error) {
     }
 }
 
+/* Counts the admin listener as the last. NULL if there is none at that index. */
+static struct listener *listener_at(const struct settings *settings, size_t index) {
+    return index < settings->entrance_count ? settings->entrances[index].listener : settings->admin.listener;
+}
+
+static struct listener *find_listener(const struct settings *settings, const struct address *address) {
+    for (size_t i = 0; settings && i <= settings->entrance_count; i++)
+        if (listener_at(settings, i) && listener_has_address(listener_at(settings, i), address))
+            return listener_at(settings, i);
+    return NULL;
+}
+
+/* Returns whether any listener has that port. */
+static bool share_port(const struct settings *settings, uint16_t port, bool shared) {
+    bool any = false;
+    for (size_t i = 0; settings && port && i <= settings->entrance_count; i++) {
+        if (listener_at(settings, i) && listener_at(settings, i)->address.port == port) {
+            listener_share_port(listener_at(settings, i), shared);
+            any = true;
+        }
+    }
+    return any;
+}
+
+static struct listener *get_listener(const struct settings *settings, const struct settings *current,
+                                     const struct address *address, struct config_place place,
+                                     struct faults *faults) {
+    struct listener *listener = find_listener(current, address);
+    if (listener)
+        return listener_hold(listener);
+    listener = listener_open(address, share_port(current, address->port, true));
+    if (!listener)
+        faults_add(faults, settings->config->path, place, "cannot listen on %s%s: %s%s", address->text,
+                   address == &settings->config->admin.listen ? " (admin.listen)" : "", strerror(errno),
+                   advice_for(errno));
+    share_port(current, address->port, false);
+    return listener;
+}
+
+/* The kernel goes on giving clients to a socket for one address beside a new one for every address, so
+ * closing the old one would reset some. */
+static void keep_if_covered(struct settings *settings, struct listener *old) {
+    for (size_t i = 0; i < settings->config->listeners.count && !find_listener(settings, &old->address);
+         i++) {
+        struct entrance wider = settings->entrances[i];
+        if (!listener_covers(wider.listener, old))
+            continue;
+        settings->entrances = memory_resize(settings->entrances, settings->entrance_count + 1, sizeof wider);
+        settings->entrances[settings->entrance_count++] =
+            (struct entrance){listener_hold(old), tls_context_hold(wider.tls), wider.proxy_protocol};
+    }
+}
+
+static void warn_of_unused_sockets(const struct settings *settings, struct faults *faults) {
+    for (int fd = FIRST_INHERITED_FD; fd < FIRST_INHERITED_FD + host_inherited_count(); fd++) {
+        bool used = false;
+        struct address address;
+        for (size_t i = 0; i <= settings->entrance_count; i++)
+            used |= listener_at(settings, i) && listener_at(settings, i)->fd == fd;
+        if (!used && listener_read_address(fd, &address))
+            faults_warn(faults, settings->config->path, (struct config_place){0},
+                        "the socket for %s was passed to ringway, but is not served; add it to `listen`",
+                        address.text);
+    }
+}
+
 bool settings_bind(struct settings *settings, const struct settings *current, struct faults *faults) {
     const struct config *config = settings->config;
-    for (size_t i = 0; i < config->listeners.count + config->admin.enabled; i++) {
-        bool is_admin = i == config->listeners.count;
-        const struct address *address =
-            is_admin ? &config->admin.listen : &config->listeners.items[i].address;
-        settings->entrances[i].listener = get_listener(address, current);
-        if (!settings->entrances[i].listener)
-            faults_add(faults, config->path,
-                       is_admin ? config->admin.listen_place : config->listeners.items[i].place,
-                       "cannot listen on %s%s: %s%s", address->text, is_admin ? " (admin.listen)" : "",
-                       strerror(errno), advice_for(errno));
+    for (size_t i = 0; i < config->listeners.count; i++) {
+        const struct listener_config *wanted = &config->listeners.items[i];
+        settings->entrances[i].listener =
+            get_listener(settings, current, &wanted->address, wanted->place, faults);
     }
-    return !faults->errors;
+    if (config->admin.enabled)
+        settings->admin.listener =
+            get_listener(settings, current, &config->admin.listen, config->admin.listen_place, faults);
+    if (faults->errors)
+        return false;
+    for (size_t i = 0; current && i < current->entrance_count; i++)
+        keep_if_covered(settings, current->entrances[i].listener);
+    warn_of_unused_sockets(settings, faults);
+    return true;
 }
 
 void settings_unbind(struct settings *settings) {
-    for (size_t i = 0; i < settings->config->listeners.count; i++) {
+    for (size_t i = 0; i < settings->entrance_count; i++) {
         listener_release(settings->entrances[i].listener);
-        settings->entrances[i].listener = NULL;
+        tls_context_release(settings->entrances[i].tls);
     }
+    settings->entrance_count = 0;
 }
 
 void settings_free(struct settings *settings) {
     if (!settings)
         return;
-    for (size_t i = 0; i <= settings->config->listeners.count; i++) {
-        listener_release(settings->entrances[i].listener);
-        tls_context_release(settings->entrances[i].tls);
-    }
+    settings_unbind(settings);
+    listener_release(settings->admin.listener);
     for (size_t i = 0; i < settings->config->pools.count; i++)
         tls_context_release(settings->pool_tls[i]);
     if (settings->access_log_fd >= 0)

@@ -7,7 +7,9 @@
 struct settings {
     struct routing *routing; /* Owns the config. Its pools are set when it is staged. */
     const struct config *config;
-    struct entrance *entrances;    /* For each listener, and then the admin listener's. */
+    struct entrance *entrances; /* For each listener, then for each older socket that one of them covers. */
+    size_t entrance_count;
+    struct entrance admin;
     struct tls_context **pool_tls; /* For each pool. */
     char *token;
     int access_log_fd; /* -1 if there is none, or once it has been taken. */

@@ -129,8 +129,7 @@ static void configure(struct worker *worker, const struct snapshot *snapshot) {
 
 static void open_ports(struct worker *worker, const struct snapshot *snapshot) {
     if (!worker->draining)
-        ports_update(&worker->ports, snapshot->settings->entrances,
-                     snapshot->settings->config->listeners.count);
+        ports_update(&worker->ports, snapshot->settings->entrances, snapshot->settings->entrance_count);
 }
 
 /* Each worker has the first order in its mailbox before any can hand it a client from a new port. */

@@ -8,8 +8,9 @@ struct request {
     struct wire wire;
     struct client *client;
     struct http1_recipient recipient;
-    bool owned;  /* The service has the stream. */
-    bool failed; /* And has had its last event. */
+    bool owned;       /* The service has the stream. */
+    bool failed;      /* And has had its last event. */
+    bool turned_down; /* An error was sent before the request was whole, so the client may stop there. */
 };
 
 static bool is_whole(const struct request *request) {
@@ -24,9 +25,11 @@ static void send_head(struct stream *stream, const struct head *head) {
     if (head_is_interim(head) && request->recipient.version == HTTP_1_0)
         return;
     /* After a refusal the rest of an upload is not wanted, and a client that awaits a 100 never sends it. */
-    if (client->service->draining || (head->status >= 300 && !is_whole(request)))
+    request->turned_down = head->status >= 300 && !is_whole(request);
+    if (client->service->draining || request->turned_down)
         request->recipient.keep_alive = false;
-    wire_set_framing(&request->wire, http1_write_response(sock_queue(client->sock), head, &request->recipient));
+    wire_set_framing(&request->wire,
+                     http1_write_response(sock_queue(client->sock), head, &request->recipient));
     if (head->status == 101) {
         wire_become_tunnel(&request->wire);
         sock_pause(client->sock, false);
@@ -75,7 +78,7 @@ static struct request *begin_request(struct client *client) {
     wire_start(&request->wire, &ops, client->sock);
     request->client = client;
     request->recipient = (struct http1_recipient){.version = HTTP_1_1};
-    request->owned = request->failed = false;
+    request->owned = request->failed = request->turned_down = false;
     return request;
 }
 
@@ -165,11 +168,12 @@ static void on_end(void *owner, int error) {
     struct request *request = client->state;
     if (error) {
         client_drop(client, sock_error_text(client->sock, error));
-    } else if (!request) {
+    } else if (!request || !request->owned) {
+        fail(client, &(struct failure){.cause = CAUSE_CLOSED});
         client_dismiss(client, false);
     } else if (wire_ends_by_close(&request->wire)) {
         wire_report_end(&request->wire, NULL);
-    } else if (!is_whole(request)) {
+    } else if (!is_whole(request) && !request->turned_down) {
         client_drop(client, "the connection was closed inside the request");
     }
 }
@@ -201,7 +205,11 @@ static void drain(struct client *client) {
 }
 
 static const struct client_protocol protocol = {
-    .events = {.on_read = on_read, .on_bulk = on_bulk, .on_end = on_end, .on_sent = on_sent, .on_closed = client_free},
+    .events = {.on_read = on_read,
+               .on_bulk = on_bulk,
+               .on_end = on_end,
+               .on_sent = on_sent,
+               .on_closed = client_free},
     .on_deadline = on_deadline,
     .drain = drain,
     .fail = fail,

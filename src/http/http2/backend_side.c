@@ -7,11 +7,15 @@
 struct http2_session {
     struct http2_connection connection;
     struct session session;
-    struct deadline goodbye; /* Set once the owner has closed the session. */
+    struct deadline silence;  /* Runs from a request until any byte comes. */
+    struct deadline patience; /* Runs while no stream has an owner, and yet there is more to send. */
+    bool closed;              /* By its owner. */
 };
 
 enum {
-    GOODBYE_MS = 1000
+    SILENCE_MS = 5000,
+    UPLOAD_PATIENCE_MS = 30000,
+    GOODBYE_PATIENCE_MS = 1000
 };
 
 static void send_head(struct stream *base, const struct head *head) {
@@ -23,10 +27,13 @@ static void send_head(struct stream *base, const struct head *head) {
     stream->asked_head = slice_equals(head->method, SLICE("HEAD"));
     stream->has_body = head->body != BODY_NONE;
     stream->id = nghttp2_submit_request(connection->nghttp2, NULL, list.items, list.count,
-                                        stream->has_body ? &body : NULL, stream);
+                                        stream->has_body || head->ends_later ? &body : NULL, stream);
     if (stream->id < 0)
         memory_check(NULL); /* on_change() retires a session before its ids run out. */
     field_list_free(&list);
+    struct deadline *silence = &((struct http2_session *)connection)->silence;
+    if (!deadline_is_set(silence))
+        deadline_set(silence, SILENCE_MS);
     http2_flush_soon(connection);
 }
 
@@ -47,7 +54,7 @@ static void on_head(struct http2_stream *stream, bool ended) {
 }
 
 static void report_change(struct http2_session *self) {
-    if (!deadline_is_set(&self->goodbye) && !self->session.sock->closed)
+    if (!self->closed)
         self->session.events->on_change(self->session.owner);
 }
 
@@ -55,6 +62,8 @@ static void on_change(struct http2_connection *connection) {
     struct http2_session *self = (struct http2_session *)connection;
     nghttp2_session *nghttp2 = connection->nghttp2;
     self->session.streams = connection->stream_count;
+    if (!self->closed && connection->stream_count && !connection->owned_count)
+        deadline_set(&self->patience, UPLOAD_PATIENCE_MS);
     if (connection->has_settings) {
         uint32_t limit =
             nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
@@ -73,11 +82,12 @@ static void on_finished(struct http2_connection *connection, const struct failur
     http2_fail_streams(connection, failure);
     self->session.streams = 0;
     report_change(self);
-    if (!self->session.sock->closed && deadline_is_set(&self->goodbye))
+    if (self->closed)
         sock_shutdown(self->session.sock);
 }
 
 static size_t on_read(void *owner, struct slice input) {
+    deadline_cancel(&((struct http2_session *)owner)->silence);
     http2_receive(owner, input);
     return input.length;
 }
@@ -85,8 +95,7 @@ static size_t on_read(void *owner, struct slice input) {
 static void on_end(void *owner, int error) {
     struct http2_connection *connection = owner;
     const char *detail = error ? sock_error_text(connection->sock, error) : "the connection was closed";
-    if (!connection->finished)
-        on_finished(connection, &(struct failure){.cause = CAUSE_CLOSED, .detail = detail});
+    http2_finish(connection, CAUSE_CLOSED, detail);
 }
 
 static void on_sent(void *owner) {
@@ -99,7 +108,8 @@ static void on_sent(void *owner) {
 
 static void on_closed(void *owner) {
     struct http2_session *self = owner;
-    deadline_cancel(&self->goodbye);
+    deadline_cancel(&self->silence);
+    deadline_cancel(&self->patience);
     self->session.events->on_closed(self->session.owner);
     http2_connection_free(&self->connection);
     free(self);
@@ -113,13 +123,31 @@ static struct stream *open_stream(struct session *session) {
     return &stream->stream;
 }
 
-static void on_goodbye_too_slow(struct deadline *deadline) {
-    sock_close(CONTAINER_OF(deadline, struct http2_session, goodbye)->session.sock);
+/* The backend may only be slow, so its streams carry on. But if the connection is dead, nothing else would
+ * stop it from taking every new request. A PING could tell, but gRPC servers punish those. */
+static void on_silence(struct deadline *deadline) {
+    struct http2_session *self = CONTAINER_OF(deadline, struct http2_session, silence);
+    self->session.retired = "the connection went silent";
+    report_change(self);
+}
+
+static void lose_patience(struct deadline *deadline) {
+    struct http2_session *self = CONTAINER_OF(deadline, struct http2_session, patience);
+    struct http2_connection *connection = &self->connection;
+    if (self->closed)
+        sock_close(connection->sock);
+    else if (connection->owned_count || !connection->stream_count)
+        return;
+    else if (clock_now_ms() - connection->sent_at_ms < UPLOAD_PATIENCE_MS)
+        deadline_set(deadline, UPLOAD_PATIENCE_MS);
+    else
+        http2_finish(connection, CAUSE_TIMEOUT, "the backend does not read");
 }
 
 static void close_session(struct session *session) {
     struct http2_session *self = CONTAINER_OF(session, struct http2_session, session);
-    deadline_set(&self->goodbye, GOODBYE_MS);
+    self->closed = true;
+    deadline_set(&self->patience, GOODBYE_PATIENCE_MS);
     if (self->connection.finished)
         sock_shutdown(session->sock);
     else
@@ -134,7 +162,8 @@ struct session *http2_session_new(struct sock *sock, const struct session_events
 
     struct http2_session *self = memory_new(1, sizeof *self);
     self->session = (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock};
-    self->goodbye.on_expiry = on_goodbye_too_slow;
+    self->silence.on_expiry = on_silence;
+    self->patience.on_expiry = lose_patience;
     http2_connection_open(&self->connection, &side, sock);
     sock_hand_over(sock, &sock_events, self);
     return &self->session;

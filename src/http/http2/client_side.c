@@ -20,7 +20,8 @@ static void send_head(struct stream *base, const struct head *head) {
     } else {
         nghttp2_data_provider body = http2_stream_body(stream);
         stream->has_body = head->body != BODY_NONE && !stream->asked_head;
-        nghttp2_submit_response(nghttp2, stream->id, list.items, list.count, stream->has_body ? &body : NULL);
+        nghttp2_submit_response(nghttp2, stream->id, list.items, list.count,
+                                stream->has_body || head->ends_later ? &body : NULL);
     }
     field_list_free(&list);
     http2_flush_soon(stream->connection);
@@ -72,7 +73,7 @@ static size_t on_read(void *owner, struct slice input) {
     struct http2_client *self = client->state;
     int32_t was_arriving = self->connection.arriving_id;
     http2_receive(&self->connection, input);
-    if (!client->state)
+    if (!client->state) /* The connection finished. */
         return input.length;
     if (!self->connection.arriving_id)
         deadline_cancel(&self->head_deadline);
@@ -86,8 +87,7 @@ static void on_end(void *owner, int error) {
     if (error)
         client_drop(client, sock_error_text(client->sock, error));
     else
-        on_finished(client->state,
-                    &(struct failure){.cause = CAUSE_CLOSED, .detail = "the connection was closed"});
+        http2_finish(client->state, CAUSE_CLOSED, "the connection was closed");
 }
 
 static void on_sent(void *owner) {

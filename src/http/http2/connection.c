@@ -65,12 +65,13 @@ void http2_stream_fail(struct http2_stream *stream, struct failure failure) {
         return;
     stream->failed = true;
     failure.unprocessed |= !stream->sent_head;
-    failure.stale = failure.unprocessed || stream->connection->has_served;
+    failure.stale = failure.unprocessed || (stream->connection->finished && stream->connection->has_served);
     failure.responded = stream->received_any;
     stream->stream.events->on_failure(stream->stream.owner, &failure);
 }
 
 static void lose_stream(struct http2_stream *stream, const struct failure *failure) {
+    stream->id = 0; /* So that nothing more is sent on it. */
     http2_stream_fail(stream, *failure);
     stream->open = false;
     free_if_unused(stream);
@@ -145,8 +146,8 @@ static void close_stream(struct stream *base) {
     bool faces_client = connection->side->faces_client;
     stream->owned = false;
     connection->owned_count--;
-    if (stream->id <= 0)
-        stream->open = false;
+    if (!stream->id)
+        stream->open = stream->failed; /* It is being lost, or else it never sent a head. */
     else if (!stream->sent_all || (!faces_client && !stream->received_all))
         reset(stream, faces_client ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
     else
@@ -212,7 +213,9 @@ static int on_frame_dropped(nghttp2_session *nghttp2, const nghttp2_frame *frame
     return 0;
 }
 
-static void finish(struct http2_connection *connection, enum cause cause, const char *reason) {
+void http2_finish(struct http2_connection *connection, enum cause cause, const char *reason) {
+    if (connection->finished)
+        return;
     connection->finished = true;
     connection->side->on_finished(connection, &(struct failure){.cause = cause, .detail = reason});
 }
@@ -227,11 +230,11 @@ static void flush(struct task *task) {
             buffer_append(sock_queue(connection->sock), (struct slice){(const char *)bytes, (size_t)length});
     }
     if (length < 0)
-        finish(connection, CAUSE_MALFORMED, nghttp2_strerror((int)length));
+        http2_finish(connection, CAUSE_MALFORMED, nghttp2_strerror((int)length));
     else if (!nghttp2_session_want_read(connection->nghttp2) &&
              !nghttp2_session_want_write(connection->nghttp2))
-        finish(connection, CAUSE_CLOSED,
-               connection->fault ? connection->fault : "the HTTP/2 connection was ended");
+        http2_finish(connection, CAUSE_CLOSED,
+                     connection->fault ? connection->fault : "the HTTP/2 connection was ended");
 }
 
 /* ---- Receiving ---- */
@@ -340,9 +343,9 @@ void http2_receive(struct http2_connection *connection, struct slice input) {
         return;
     ssize_t result = nghttp2_session_mem_recv(connection->nghttp2, (const uint8_t *)input.data, input.length);
     if (result < 0)
-        finish(connection, CAUSE_MALFORMED, nghttp2_strerror((int)result));
+        http2_finish(connection, CAUSE_MALFORMED, nghttp2_strerror((int)result));
     else if (nghttp2_session_get_outbound_queue_size(connection->nghttp2) > QUEUED_FRAMES_MAX)
-        finish(connection, CAUSE_MALFORMED, "the peer provokes frames and does not read them");
+        http2_finish(connection, CAUSE_MALFORMED, "the peer provokes frames and does not read them");
     else
         http2_flush_soon(connection);
 }

@@ -76,7 +76,8 @@ static bool read_fields(const struct field_block *block, struct head *head) {
     return consistent;
 }
 
-static void read_framing(struct head *head, bool has_body) {
+static void read_framing(struct head *head, bool ended, bool allows_body) {
+    bool has_body = allows_body && !ended;
     struct field *length = (struct field *)fields_find(head->fields, FIELD_CONTENT_LENGTH);
     if (length && has_body && fields_find(head->fields, FIELD_TRAILER)) {
         length->kind = FIELD_HOP_BY_HOP; /* HTTP/1 carries trailers only after chunks. */
@@ -86,6 +87,7 @@ static void read_framing(struct head *head, bool has_body) {
         head_read_length(head, length);
     if (has_body)
         head->body = !length ? BODY_STREAMED : head->body_length ? BODY_SIZED : BODY_NONE;
+    head->ends_later = !ended && head->body == BODY_NONE;
     head_drop_hop_by_hop(head);
 }
 
@@ -103,7 +105,7 @@ bool field_block_read_request(const struct field_block *block, bool ended, struc
         *failure = (struct failure){CAUSE_MALFORMED, "the method, path or host is not valid", .status = 400};
         return false;
     }
-    read_framing(head, !ended);
+    read_framing(head, ended, true);
     /* HTTP/1 servers may answer 411 to these without a length. */
     bool expects_body = slice_equals(head->method, SLICE("POST")) ||
                         slice_equals(head->method, SLICE("PUT")) ||
@@ -116,7 +118,7 @@ bool field_block_read_request(const struct field_block *block, bool ended, struc
 void field_block_read_response(const struct field_block *block, bool ended, bool answers_head,
                                struct head *head) {
     read_fields(block, head);
-    read_framing(head, !ended && !answers_head && status_allows_body(head->status));
+    read_framing(head, ended, !answers_head && status_allows_body(head->status));
 }
 
 void field_block_read_trailers(const struct field_block *block, struct head *head) {
