@@ -156,7 +156,11 @@ static void on_failure(void *owner, const struct failure *failure) {
 
 void call_open(const struct admin_host *host, struct stream *stream,
                void (*on_head)(struct call *call, const struct head *head)) {
-    static const struct stream_events events = {begin, ignore_data, ignore_end, on_drained, on_failure};
+    static const struct stream_events events = {.on_head = begin,
+                                                .on_data = ignore_data,
+                                                .on_end = ignore_end,
+                                                .on_drained = on_drained,
+                                                .on_failure = on_failure};
     struct call *call = memory_new(1, sizeof *call);
     *call = (struct call){.host = host, .stream = stream, .on_head = on_head};
     stream_own(stream, &events, call);

@@ -94,7 +94,8 @@ static void log_start_of_service(const struct config *config) {
 static void on_settings_live(void) {
     const struct settings *settings = publisher_settings();
     const struct config *config = settings->config;
-    admin_start(&self.admin);
+    if (config->admin.enabled)
+        admin_start(&self.admin);
     ports_update(&self.admin_ports, &settings->admin, config->admin.enabled);
     if (!self.stopping && reload_history()->generation == 0)
         log_start_of_service(config);
