@@ -33,12 +33,12 @@ void *malloc(size_t size) {
     return counted(__libc_malloc(size));
 }
 
-void *calloc(size_t count, size_t size) {
-    return counted(__libc_calloc(count, size));
+void *calloc(size_t nmemb, size_t size) {
+    return counted(__libc_calloc(nmemb, size));
 }
 
-void *realloc(void *memory, size_t size) {
-    return counted(__libc_realloc(memory, size));
+void *realloc(void *ptr, size_t size) {
+    return counted(__libc_realloc(ptr, size));
 }
 
 void *aligned_alloc(size_t alignment, size_t size) {

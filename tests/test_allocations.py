@@ -9,7 +9,8 @@ def test_a_kept_alive_request_makes_no_heap_allocation(lab, io):
     source = Path(__file__).with_name("count_allocations.c")
     subprocess.run(["cc", "-shared", "-fPIC", "-o", counter, source], check=True)
     count_file.write_bytes(bytes(8))
-    proxy = lab.proxy(lab.backends(3), timeouts={"backend_idle": "1h"}, program=program_from("RINGWAY_RELEASE"),
+    proxy = lab.proxy(lab.backends(3), timeouts={"backend_idle": "1h"},
+                      program=program_from("RINGWAY_RELEASE"),
                       wrapper=["env", f"LD_PRELOAD={counter}", f"ALLOCATION_COUNT_FILE={count_file}"])
     client = proxy.client()
 

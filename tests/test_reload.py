@@ -189,7 +189,7 @@ def test_a_wildcard_address_replaces_a_specific_one_and_back(lab):
             assert host == "127.0.0.1" or proxy.client(host="127.0.0.2").get().status == 200
     assert load.statuses == {200}
     with pytest.raises(OSError, match="in use"):
-        socket.create_server(("0.0.0.0", proxy.port), reuse_port=True)
+        socket.create_server(("0.0.0.0", proxy.port))
 
 
 def test_the_admin_listener_moves_and_answers_the_reload_that_moved_it(lab):

@@ -58,7 +58,10 @@ static inline struct list *list_pop(struct list *list) {
 
 /* Makes `to` a list of all that `from` held, and leaves `from` empty. */
 static inline void list_move(struct list *from, struct list *to) {
-    list_prepend(from, to);
-    list_remove(from);
+    list_init(to);
+    if (!list_is_empty(from)) {
+        *to = *from;
+        to->next->previous = to->previous->next = to;
+    }
     list_init(from);
 }

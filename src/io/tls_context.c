@@ -251,8 +251,8 @@ static uint64_t digest_file(uint64_t digest, const char *path) {
     FILE *file = path ? fopen(path, "re") : NULL;
     if (file) {
         char piece[4 * KIB];
-        for (size_t length; (length = fread(piece, 1, sizeof piece, file));)
-            digest = XXH3_64bits_withSeed(piece, length, digest);
+        while (!feof(file) && !ferror(file))
+            digest = XXH3_64bits_withSeed(piece, fread(piece, 1, sizeof piece, file), digest);
         fclose(file);
     }
     return digest_text(digest, path);

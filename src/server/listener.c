@@ -47,6 +47,8 @@ static int find_inherited(const struct address *address) {
 static void remove_if_abandoned(const union socket_address *address) {
     struct stat file;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return;
     if (lstat(address->local.sun_path, &file) == 0 && S_ISSOCK(file.st_mode) &&
         connect(fd, &address->any, socket_address_length(address)) != 0 && errno == ECONNREFUSED)
         unlink(address->local.sun_path);

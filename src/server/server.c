@@ -84,8 +84,11 @@ static void log_start_of_service(const struct config *config) {
     for (size_t i = 0; i < config->listeners.count; i++)
         log_info("listening on %s%s", config->listeners.items[i].address.text,
                  config->listeners.items[i].certificates.count ? " with TLS" : "");
-    if (config->admin.enabled)
-        log_info("status at http://%s/status", config->admin.listen.text);
+    const struct address *admin = &config->admin.listen;
+    if (config->admin.enabled && admin->kind == ADDRESS_UNIX)
+        log_info("status at /status on %s", admin->text);
+    else if (config->admin.enabled)
+        log_info("status at http://%s%s/status", admin->kind == ADDRESS_ANY ? "localhost" : "", admin->text);
     log_info("version " RINGWAY_VERSION ", %u worker%s on %s, up to %zu connections", thread_count - 1,
              thread_count == 2 ? "" : "s", driver_name(), publisher_max_connections());
     log_info("ready");

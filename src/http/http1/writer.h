@@ -19,10 +19,10 @@ struct http1_recipient {
 };
 
 /* Both return how the body is to be written. */
-enum http1_framing http1_write_request(struct buffer *out, const struct head *head);
-enum http1_framing http1_write_response(struct buffer *out, const struct head *head,
+enum http1_framing http1_write_request(struct buffer *buffer, const struct head *head);
+enum http1_framing http1_write_response(struct buffer *buffer, const struct head *head,
                                         struct http1_recipient *recipient);
 
 /* A chunk is its size line, its data, and CRLF. */
-void http1_write_chunk_size(struct buffer *out, size_t length);
-void http1_write_last_chunk(struct buffer *out, struct fields trailers);
+void http1_write_chunk_size(struct buffer *buffer, size_t length);
+void http1_write_last_chunk(struct buffer *buffer, struct fields trailers);

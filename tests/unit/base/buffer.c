@@ -27,7 +27,7 @@ START_TEST(formatted_text_may_be_of_any_length) {
     struct buffer buffer = {0};
     for (int width = 250; width < 5000; width += width < 260 ? 1 : 1000) {
         buffer_format(&buffer, "%*d", width, 7);
-        ck_assert(buffer_length(&buffer) == (size_t)width && slice_end(buffer_bytes(&buffer))[-1] == '7');
+        ck_assert(buffer_length(&buffer) == (size_t)width && buffer.block[width - 1] == '7');
         buffer_clear(&buffer);
     }
 }
