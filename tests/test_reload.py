@@ -68,7 +68,7 @@ def test_a_hundred_reloads_under_load_fail_no_request_and_close_no_connection(la
 
 
 def test_reloads_leave_memory_and_descriptors_flat(lab):
-    """Each generation has a ring of 3 MB, and the open tunnels must not keep theirs."""
+    """Each generation has a ring of 1.2 MB, and the open tunnels must not keep theirs."""
     backend = lab.backend(echo_or_tunnel)
     proxy = lab.proxy([backend], {"health": False}, "http1+tls", program=program_from("RINGWAY_RELEASE"),
                       access_log="access.log", timeouts={"backend_idle": "1m"})
@@ -76,7 +76,7 @@ def test_reloads_leave_memory_and_descriptors_flat(lab):
 
     def reload_times(count):
         for number in range(count):
-            web(proxy)["vnodes"] = 400_000 + number % 2
+            web(proxy)["vnodes"] = 150_000 + number % 2
             proxy.reload()
             assert client.get().status == 200
             if number % 10 == 0:

@@ -3,6 +3,7 @@
 
 BUILD_PACKAGES=(
     gcc g++ libc6-dev meson ninja-build pkgconf
+    dpkg-dev # Without it, Meson installs the library to lib64, where Debian does not look.
     libuv1-dev liburing-dev libxxhash-dev zlib1g-dev libtomlplusplus-dev libjansson-dev
     libssl-dev libnghttp2-dev libc-ares-dev libcurl4-openssl-dev libzookeeper-mt-dev
 )
