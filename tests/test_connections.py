@@ -7,7 +7,7 @@ import time
 import pytest
 
 from harness import Background, Gate, echo, reply, wait_until
-from harness.site import http1_backend, http1_client, http1_only, only, without_tls
+from harness.site import http1_backend, http1_client, http1_only, without_tls
 
 MEGABYTE = random.Random(2).randbytes(1 << 20)
 
@@ -112,6 +112,40 @@ def test_a_client_that_resets_while_it_waits_frees_the_backend(site):
     stream.reset()
     site.proxy.wait_for_rest()
     gate.open()
+
+
+@pytest.mark.parametrize("state", ["uploading", "pipelining", "half-closed"])
+@http1_client
+def test_a_reset_is_noticed_while_the_client_is_not_being_read(site, state):
+    gate = site.serve(Gate())
+    client = site.client()
+    stream = client.start("POST") if state == "uploading" else client.send_request()
+    gate.wait_for()
+    client.wire.patience = 0.1
+    with contextlib.suppress(TimeoutError):
+        while state == "uploading":
+            stream.send_data(MEGABYTE)
+    if state == "pipelining":
+        client.send_request()
+    elif state == "half-closed":
+        client.wire.half_close()
+    assert client.wire.is_quiet()
+    client.wire.reset()
+    site.proxy.wait_for_rest()
+    gate.open()
+
+
+@http1_backend
+@pytest.mark.parametrize("sent", [
+    "HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n",
+    "HTTP/1.1 200 OK\r\nConnection: Keep-Alive, Close\r\nContent-Length: 0\r\n\r\n",
+    "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\nHTTP/1.1 408 Idle\r\nContent-Length: 0\r\n\r\n",
+], ids=["1.0", "close", "unasked-408"])
+def test_a_backend_connection_that_is_about_to_close_is_not_reused(site, sent):
+    site.serve(reply(sent))
+    client = site.client()
+    assert [client.request("POST").status for _ in range(2)] == [200, 200]
+    assert len(site.backend.connections) == 2
 
 
 @http1_only
@@ -227,7 +261,7 @@ def test_pipelined_requests_are_answered_in_order_up_to_a_close(site, pace):
     assert [request.method for request in site.backend.requests] == methods
 
 
-@only(clients=["http1"], backends=["http1"])
+@http1_only
 def test_a_deep_pipeline_is_answered_after_a_half_close(site):
     client = site.client()
     client.wire.send("".join(f"PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 4\r\n\r\n{n:4}"

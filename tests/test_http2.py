@@ -9,7 +9,7 @@ import pytest
 from h2.errors import ErrorCodes
 from hyperframe import frame
 
-from harness import Background, Gate, echo, program_from, wait_until
+from harness import Background, Gate, echo, endless, program_from, wait_for_stall, wait_until
 from harness.http2 import encode_fields
 from harness.site import http2_backend, http2_client, only
 
@@ -40,12 +40,6 @@ def outcome(stream):
         return stream.read_response().status
     except ConnectionError:
         return "reset"
-
-
-def endless(stream):
-    stream.start_response()
-    while True:
-        stream.send_data(bytes(1 << 16))
 
 
 # From clients
@@ -265,6 +259,24 @@ def test_stalled_uploads_block_no_sibling(site):
         stream.send_end()
         assert stream.read_response().status == 200
     assert len(site.backend.connections) == 1
+
+
+@only(clients=["http2"], layers=[""])
+def test_a_connection_full_of_stalled_streams_costs_bounded_memory(lab, io, pair):
+    sent = []
+
+    def handler(stream):
+        stream.start_response()
+        while True:
+            sent.append(stream.send_data(bytes(1 << 16)))
+
+    proxy, _ = lab.pair(pair, handler, program=program_from("RINGWAY_RELEASE"))
+    at_rest, client = proxy.rss_bytes(), proxy.client()
+    for stream in [client.send_request() for _ in range(100)]:
+        stream.read_head()
+    wait_for_stall(lambda: len(sent))
+    print(f"{(proxy.rss_bytes(peak=True) - at_rest) / 100 / 1024:.0f} KiB a stream")
+    assert proxy.rss_bytes(peak=True) - at_rest < 100 * (256 << 10) + (16 << 20)
 
 
 @http2_client

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from harness import PATIENCE_SECONDS, echo, reply
-from harness.site import http1_backend, http1_client, http1_only
+from harness.site import http1_backend, http1_client, http1_only, http2_backend
 
 pytestmark = pytest.mark.usefixtures("pace")
 
@@ -192,6 +192,26 @@ def test_stray_bytes_never_become_the_next_response(site, sent):
     assert_still_serves(site, client)
 
 
+@http1_backend
+@pytest.mark.parametrize("framing", ["Content-Length: 0", "Transfer-Encoding: chunked"])
+def test_framing_is_dropped_from_statuses_that_may_not_have_it(site, framing):
+    site.serve(reply(f"HTTP/1.1 100 Continue\r\n{framing}\r\n\r\nHTTP/1.1 204 None\r\n{framing}\r\n\r\n"))
+    client = site.client()
+    response = client.get()
+    assert [head.status for head in (*response.interim, response)] == [100, 204]
+    assert not any(framing.split(":")[0] in head for head in (*response.interim, response))
+    assert_still_serves(site, client)
+
+
+@http2_backend
+@pytest.mark.parametrize("method, status", [("HEAD", 200), ("GET", 204), ("GET", 304)])
+def test_a_response_with_no_body_may_end_in_a_frame_of_its_own(site, method, status):
+    site.serve(lambda stream: (stream.start_response(status), stream.send_end({"X-Sum": "1"})))
+    client = site.client()
+    assert client.request(method).status == status
+    assert_still_serves(site, client)
+
+
 # Interim responses
 
 
@@ -307,6 +327,11 @@ def test_the_target_is_forwarded_byte_for_byte(site):
 def test_an_absolute_target_goes_to_the_pool_in_origin_form(site, target, host, path):
     assert site.client().raw(f"GET {target} HTTP/1.1\r\nHost: site.test\r\n\r\n").backend == "a"
     assert (site.seen["Host"], site.seen.target) == (host, path)
+
+
+@http1_client
+def test_the_host_may_be_empty(site):
+    assert site.client().raw("GET / HTTP/1.1\r\nHost:\r\n\r\n").backend == "a"
 
 
 def test_options_for_the_whole_server(site):

@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from harness import Background, program_from, wait_until
+from harness import Background, program_from, wait_for_stall
 from harness.load import Load
 
 MEGABYTE = 1 << 20
@@ -19,15 +19,6 @@ def assert_not_spinning(proxy):
     before = proxy.cpu_seconds()
     time.sleep(1)
     assert proxy.cpu_seconds() - before < 0.25
-
-
-def wait_for_stall(progress):
-    """Until `progress()` has stood still for a moment."""
-    def stands_still():
-        before = progress()
-        time.sleep(0.3)
-        return before if before == progress() else None
-    return wait_until(stands_still, "the transfer to stall", 60)
 
 
 @pytest.mark.parametrize("limit", [{"wrapper": ["prlimit", "--nofile=64"]}, {"max_connections": 10}],
@@ -113,7 +104,7 @@ def send_blocks(stream, count, progress):
 
 def read_late(stream, progress):
     """Reads only once the sender has been held up."""
-    wait_for_stall(lambda: len(progress) + 1)
+    wait_for_stall(lambda: len(progress))
     checksum = 0
     while data := stream.read_some():
         checksum = zlib.crc32(data, checksum)
@@ -146,5 +137,6 @@ def test_a_client_that_pipelines_and_never_reads_is_held_up(lab, io):
     at_rest, sent = proxy.rss_bytes(), []
     wire = proxy.client(receive_buffer=4096).wire
     Background(lambda: [sent.append(wire.send(REQUEST * 10_000)) for _ in range(200)])
-    assert wait_for_stall(lambda: len(sent) + 1) < 200
+    wait_for_stall(lambda: len(sent))
+    assert len(sent) < 200
     assert proxy.rss_bytes(peak=True) - at_rest < 16 * MEGABYTE

@@ -13,11 +13,9 @@ import pytest
 import websockets
 
 from harness import PROTOCOLS, echo
-from harness.site import http2_client, only
+from harness.site import http1_only, http2_client
 
 BLOB = random.Random(5).randbytes(2_000_000)
-
-from_http1 = only(clients=["http1"], backends=["http1"])
 
 
 def output(*command, **options):
@@ -58,21 +56,25 @@ def test_curl(site, url, blob_path):
     assert output(*curl, "--data-binary", f"@{blob_path}") == BLOB
     assert output(*curl, "--upload-file", "-", input=BLOB) == BLOB
 
+    site.serve(lambda stream: stream.respond(413, body="too large"))
+    curl[1] = "-sS"
+    assert output(*curl, "-H", "Expect:", "--data-binary", "@-", input=BLOB * 15) == b"too large"
 
-@from_http1
+
+@http1_only
 def test_wget(site, url, blob_path):
     trust = f"--ca-certificate={site.proxy.lab.authority.path}"
     assert output("wget", "-qO-", "--tries=1", trust, f"--post-file={blob_path}", url, url) == BLOB * 2
 
 
-@from_http1
+@http1_only
 def test_ab_with_keep_alive(site, url):
     report = output("ab", "-k", "-n", 200, "-c", 4, url).decode()
     counts = dict(re.findall(r"(Complete|Failed|Keep-Alive|Non-2xx) re\w+: +(\d+)", report))
     assert counts == {"Complete": "200", "Failed": "0", "Keep-Alive": "200"}
 
 
-@from_http1
+@http1_only
 def test_urllib(site, url):
     context = ssl.create_default_context(cafile=site.proxy.lab.authority.path)
     for data in (BLOB, iter([BLOB[:5], BLOB[5:]])):
@@ -80,7 +82,7 @@ def test_urllib(site, url):
             assert response.read() == BLOB
 
 
-@from_http1
+@http1_only
 def test_nodes_fetch(site, url, monkeypatch):
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(site.proxy.lab.authority.path))
     script = """fetch(process.argv[1], {method: "POST", body: process.stdin, duplex: "half"})

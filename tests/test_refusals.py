@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from harness import echo, reply
-from harness.site import http1_backend, http1_client, http1_only, only
+from harness.site import http1_backend, http1_client, http1_only, only, plain_http1
 
 POST = "POST / HTTP/1.1\r\nHost: a\r\n"
 CHUNKED = POST + "Transfer-Encoding: chunked\r\n\r\n"
@@ -114,7 +114,7 @@ def assert_refused(site, text, status):
     return response
 
 
-@only(clients=["http1"], backends=["http1"], layers=[""])
+@plain_http1
 @cases("text", BAD_REQUESTS)
 def test_a_malformed_request_gets_400_and_a_close(site, pace, text):
     assert_refused(site, text, 400)

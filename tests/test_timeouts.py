@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import Gate, wait_until
+from harness import Background, Gate, echo, endless, wait_until
 from harness.site import without_tls
 from harness.tunnels import echo_tunnel, open_tunnel
 
@@ -16,12 +16,6 @@ TIMED_OUT = "timed out|timeout"
 def only_short(name, duration=SHORT):
     phases = ("request_head", "connect", "client_idle", "response", "backend_idle", "tunnel")
     return {**dict.fromkeys(phases, "10m"), name: duration}
-
-
-def endless(stream):
-    stream.start_response()
-    while True:
-        stream.send_data(bytes(1 << 16))
 
 
 def test_a_head_has_a_fixed_deadline_however_it_trickles(lab, io):
@@ -84,6 +78,28 @@ def test_a_client_that_stops_reading_is_dropped(lab, io, pair):
     with pytest.raises(ConnectionError):
         stream.read_body()
     assert proxy.members()["a"]["failures"] == 0
+
+
+@without_tls
+def test_a_steady_reader_far_behind_its_buffers_is_not_idle(lab, io, pair):
+    def sip(stream):
+        for _ in range(40):
+            assert stream.read_some()
+            time.sleep(0.1)
+
+    def handler(stream):
+        if stream.request.method == "GET":
+            return endless(stream)
+        sip(stream)
+        echo(stream)
+
+    proxy, _ = lab.pair(pair, handler, timeouts={"client_idle": "2s", "response": "2s"})
+    upload = Background(proxy.request, "PUT", body=bytes(10 << 20))
+    download = proxy.client(receive_buffer=65536).send_request()
+    download.read_head()
+    sip(download)
+    download.reset()
+    assert upload.result().status == 200 and not proxy.log_lines(TIMED_OUT)
 
 
 def test_a_connect_that_hangs_is_retried_elsewhere_or_gets_504(lab, io):

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from harness import Background, wait_until
-from harness.site import http1_client, http1_only, only
+from harness.site import http1_client, http1_only
 from harness.tunnels import echo_tunnel, offer, open_tunnel, switch
 
 
@@ -41,7 +41,7 @@ def test_a_clients_half_close_passes_through(site, pace):
     assert wire.read_exactly(8) == b"desserts"
 
 
-@only(clients=["http1"], backends=["http1"], layers=[""])
+@http1_only
 def test_a_backends_half_close_passes_through(site, pace):
     heard = []
     site.serve(lambda stream: (switch(stream, b"bye"), stream.wire.half_close(),

@@ -16,17 +16,17 @@ The program is $RINGWAY, or build/ringway. Tests that measure memory take $RINGW
 look for races $RINGWAY_TSAN.
 """
 
-from .backend import Backend, Gate, echo, reply
+from .backend import Backend, Gate, echo, endless, reply
 from .certificates import Authority
 from .client import PROTOCOLS, Client
 from .lab import Lab
 from .message import Head, Malformed, Truncated
 from .ringway import PROGRAM, Ringway, program_from, run, to_toml
-from .waiting import PATIENCE_SECONDS, Background, wait_until
+from .waiting import PATIENCE_SECONDS, Background, wait_for_stall, wait_until
 from .wire import Wire
 
 __all__ = [
     "Authority", "Backend", "Background", "Client", "Gate", "Head", "Lab", "Malformed", "PATIENCE_SECONDS",
-    "PROGRAM", "PROTOCOLS", "Ringway", "Truncated", "Wire", "echo", "program_from", "reply", "run", "to_toml",
-    "wait_until",
+    "PROGRAM", "PROTOCOLS", "Ringway", "Truncated", "Wire", "echo", "endless", "program_from", "reply", "run",
+    "to_toml", "wait_for_stall", "wait_until",
 ]

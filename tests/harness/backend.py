@@ -20,6 +20,12 @@ def echo(stream):
     stream.respond(body=stream.read_body() or stream.backend.name)
 
 
+def endless(stream):
+    stream.start_response()
+    while True:
+        stream.send_data(bytes(1 << 16))
+
+
 def reply(data, close=False):
     """A handler that answers with exact bytes."""
     def handler(stream):

@@ -17,6 +17,15 @@ def wait_until(condition, what="the condition", seconds=PATIENCE_SECONDS):
     return value
 
 
+def wait_for_stall(progress):
+    """Until `progress()` has stood still for a moment."""
+    def stands_still():
+        before = progress()
+        time.sleep(0.3)
+        return before == progress()
+    wait_until(stands_still, "the transfer to stall", 3 * PATIENCE_SECONDS)
+
+
 class Background:
     """Calls a function on a thread of its own. `result` returns or raises what it did."""
 
