@@ -84,7 +84,9 @@ def test_a_client_that_stops_reading_is_dropped(lab, io, pair):
 def test_a_steady_reader_far_behind_its_buffers_is_not_idle(lab, io, pair):
     def sip(stream):
         for _ in range(40):
-            assert stream.read_some()
+            size = 0
+            while size < 65536:  # TCP shows no progress in less than a segment, which is large on loopback.
+                size += len(stream.read_some())
             time.sleep(0.1)
 
     def handler(stream):
