@@ -239,6 +239,20 @@ def test_route_says_why_the_owner_is_passed_over(lab):
     assert proxy.pool()["requests"] == 1
 
 
+def test_route_names_both_a_drain_and_a_spill(lab):
+    gate = Gate()
+    proxy = lab.proxy(lab.backends(3, gate), {"max_inflight": 1}, admin=with_token(lab))
+    owner, _, third = route(proxy, "k")["order"]
+    act(proxy, owner, "drain")
+    held = Background(proxy.get, key="k")
+    gate.wait_for()
+    found = route(proxy, "k")
+    assert found["chosen"] == third
+    assert found["reason"] == "owner is drained, and the next in service is at capacity"
+    gate.open()
+    assert held.result().status == 200
+
+
 @pytest.mark.parametrize("algorithm", ["ring", "nginx", "haproxy"])
 def test_the_ring_agrees_with_the_places_of_keys(lab, algorithm):
     proxy = lab.proxy(lab.backends(2), {"algorithm": algorithm, "vnodes": 4 if algorithm == "ring" else None})

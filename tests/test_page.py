@@ -192,6 +192,7 @@ def test_a_large_pool_has_its_trouble_on_top_and_can_be_searched(lab, page):
     page.wait_for("#states button", ["1 drained", "999 up"])
     assert page.each("#backends .name b")[:3] == ["cache-700", "cache-0", "cache-1"]
     assert page.each("#shown") == ["12 of 1,000"]
+    assert page.each("#skyline .tint-drained") == ["cache-700"]
     page.click("#more")
     assert len(page.each("#backends tr")) == 112
     page.click("[data-order=share] button")

@@ -4,6 +4,7 @@
 
 #include "admin/json.h"
 #include "http/reply.h"
+#include "io/loop.h"
 
 enum {
     PIECE_SIZE = 60 * KIB,
@@ -17,6 +18,10 @@ enum {
 static struct list senders = {&senders, &senders};
 static size_t held_bytes;
 
+static void free_call(uv_handle_t *handle) {
+    free(CONTAINER_OF(handle, struct call, next_turn));
+}
+
 static void finish(struct call *call) {
     list_remove(&call->reload.link);
     list_remove(&call->wait.link);
@@ -27,7 +32,7 @@ static void finish(struct call *call) {
         report_release(call->report);
     }
     stream_close(call->stream);
-    free(call);
+    uv_close((uv_handle_t *)&call->next_turn, free_call);
 }
 
 static struct fields answer_fields(const struct call *call, const char *content_type, struct field *room) {
@@ -73,16 +78,16 @@ void call_refuse(struct call *call, unsigned status, const char *format, ...) {
 
 /* ---- Reports ---- */
 
-/* A whole piece congests the stream, so the loop gets a turn between one and the next. */
-static void send_pieces(struct call *call) {
-    bool has_more = !call->asked_head, has_room = true;
-    while (has_more && has_room) {
-        struct buffer piece = {0};
-        while (has_more && buffer_length(&piece) < PIECE_SIZE)
-            has_more = call->format->write(&piece, call->report, &call->cursor);
-        has_room = stream_send_data(call->stream, buffer_bytes(&piece));
-        buffer_clear(&piece);
-    }
+/* One piece for each turn of the loop, so that probes run in between however fast the client reads. */
+static void send_piece(uv_idle_t *next_turn) {
+    struct call *call = CONTAINER_OF(next_turn, struct call, next_turn);
+    struct buffer piece = {0};
+    bool has_more = !call->asked_head;
+    while (has_more && buffer_length(&piece) < PIECE_SIZE)
+        has_more = call->format->write(&piece, call->report, &call->cursor);
+    if (!stream_send_data(call->stream, buffer_bytes(&piece)))
+        uv_idle_stop(next_turn);
+    buffer_clear(&piece);
     if (!has_more) {
         stream_send_end(call->stream, NO_FIELDS);
         finish(call);
@@ -114,7 +119,8 @@ static void on_report(struct report_request *request, struct report *report) {
                         .fields = answer_fields(call, call->format->content_type, room)};
     fields_add(&head.fields, SLICE("Date"), current_date(), FIELD_DATE);
     stream_send_head(call->stream, &head);
-    send_pieces(call);
+    uv_idle_start(&call->next_turn, send_piece);
+    send_piece(&call->next_turn);
 }
 
 void call_answer_report(struct call *call, const struct report_format *format) {
@@ -141,7 +147,7 @@ static void ignore_end(void *owner, struct fields trailers) {
 static void on_drained(void *owner) {
     struct call *call = owner;
     if (call->report)
-        send_pieces(call);
+        uv_idle_start(&call->next_turn, send_piece);
 }
 
 static void on_failure(void *owner, const struct failure *failure) {
@@ -163,5 +169,6 @@ void call_open(const struct admin_host *host, struct stream *stream,
                                                 .on_failure = on_failure};
     struct call *call = memory_new(1, sizeof *call);
     *call = (struct call){.host = host, .stream = stream, .on_head = on_head};
+    uv_idle_init(loop_uv(), &call->next_turn);
     stream_own(stream, &events, call);
 }

@@ -32,6 +32,7 @@ struct call {
     struct report_cursor cursor;
     struct list sending;
     struct deadline stall;
+    uv_idle_t next_turn;
 };
 
 /* Takes the stream. `on_head` gets the call, and must see that it is answered. */

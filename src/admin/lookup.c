@@ -27,7 +27,8 @@ static json_t *explain(const struct pick *pick, const struct roster_entry *owner
         return json_null();
     if (backend_serves(owner->backend, ringway_ramp_position(key.data, key.length)))
         return text_json("owner is at capacity");
-    return json_sprintf("owner is %s", backend_state_name(backend_state(owner->backend)));
+    return json_sprintf("owner is %s%s", backend_state_name(backend_state(owner->backend)),
+                        pick->spilled ? ", and the next in service is at capacity" : "");
 }
 
 json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_digest) {

@@ -1,5 +1,6 @@
 // The table of backends, with its filters and its order.
 
+import { drawSkyline } from "./charts.js";
 import { badge, bar, byId, count, counted, html, largest, percent, show } from "./view.js";
 
 const STATES = ["down", "draining", "warming", "drained", "up"];
@@ -62,7 +63,7 @@ function draw() {
     .filter(({ name, address }) => `${name}\n${address}`.toLowerCase().includes(text))
     .sort((a, b) => ORDERS[order](a, b) || ORDERS.name(a, b));
   const visible = matching.slice(0, choice.rows);
-  const fullShare = largest(visible.flatMap(({ share, traffic }) => [share, traffic]));
+  const fullShare = largest(backends.flatMap(({ share, traffic }) => [share, traffic]));
 
   drawStates();
   show("backends", ...visible.map((backend) => row(backend, fullShare)));
@@ -77,6 +78,8 @@ function draw() {
 
 export function drawBackends(pool) {
   backends = pool.backends;
+  byId("skyline").hidden = backends.length <= FIRST_ROWS;
+  if (!byId("skyline").hidden) drawSkyline(backends);
   draw();
 }
 
@@ -87,6 +90,10 @@ function choose(change) {
 
 byId("filter").addEventListener("input", () => choose({ rows: FIRST_ROWS }));
 byId("more").addEventListener("click", () => choose({ rows: choice.rows + MORE_ROWS }));
+byId("skyline-bars").addEventListener("click", (event) => {
+  byId("filter").value = event.target.dataset.backend ?? "";
+  choose({ state: null });
+});
 byId("states").addEventListener("click", (event) => {
   const state = event.target.closest("button")?.dataset.state;
   if (state) choose({ state: state === choice.state ? null : state, rows: FIRST_ROWS });

@@ -1,8 +1,9 @@
-// The ring and the chart of rates.
+// The ring, the chart of rates, and the skyline of a large pool.
 
 import { byId, count, duration, html, largest, percent, rate, show, sum, svg } from "./view.js";
 
 const SLICES_MAX = 120;
+const COLUMNS_MAX = 250;
 
 function point(turn, radius) {
   const angle = 2 * Math.PI * turn;
@@ -16,15 +17,16 @@ function arc(from, to, radius) {
 }
 
 const pointedClass = (name, pointed) => (pointed && pointed.name !== name ? "faded" : "");
+const isOut = ({ state }) => state === "down" || state === "drained";
+const markColour = (backend) => (isOut(backend) ? `tint-${backend.state}` : backend.colour);
 
 function drawOwners(owners, pool, pointed) {
   show("ring-owners", ...owners.map((name, index) => {
     const backend = pool.byName.get(name);
     const turn = index / owners.length;
-    const out = !backend || backend.state === "down" || backend.state === "drained";
-    return svg("path", {
-      d: `M${point(turn, 120)}L${point(turn, out ? 127 : 142)}`,
-      class: `${out ? `tint-${backend?.state}` : backend.colour} ${pointedClass(name, pointed)}`,
+    return backend && svg("path", {
+      d: `M${point(turn, 120)}L${point(turn, isOut(backend) ? 127 : 142)}`,
+      class: `${markColour(backend)} ${pointedClass(name, pointed)}`,
       "data-backend": name,
     });
   }));
@@ -49,17 +51,19 @@ function drawShares(pool, radius, pointed) {
   }));
 }
 
-function drawKey(position) {
-  const marker = (turn) => `M${point(turn, 145)}L${point(turn - 0.007, 158)}L${point(turn + 0.007, 158)}Z`;
-  show("ring-key", position !== undefined && svg("path", { d: marker(position) }));
+// A key gets a pin in its owner's colour, since the mark next to it is that of another position.
+function drawKey(pool, route) {
+  const owner = route?.position === undefined ? undefined : pool.byName.get(route.owner);
+  const pin = (turn) => `M${point(turn, 116)}L${point(turn - 0.011, 156)}L${point(turn + 0.011, 156)}Z`;
+  show("ring-key", owner && svg("path", { d: pin(route.position), class: markColour(owner) }));
 }
 
-// `owners` are those of evenly spaced positions, `pointed` is the backend under the pointer, and `position` that
-// of the key that was looked up.
-export function drawRing(pool, owners, pointed, position) {
+// `owners` are those of evenly spaced positions, `pointed` is the backend under the pointer, and `route` the
+// answer to a lookup.
+export function drawRing(pool, owners, pointed, route) {
   drawOwners(owners, pool, pointed);
   drawShares(pool, owners.length ? 100 : 125, pointed);
-  drawKey(position);
+  drawKey(pool, route);
 
   const serving = pool.backends.filter((backend) => backend.state === "up" || backend.share > 0).length;
   const total = count(pool.backends.length);
@@ -69,6 +73,30 @@ export function drawRing(pool, owners, pointed, position) {
   show("ring-legend", owners.length
     ? `Outside: who owns each of ${owners.length} positions; short marks are out of service. Inside: share of keys.`
     : "Each backend's share of keys.");
+}
+
+const busiest = (backends) => backends.reduce((best, each) => (each.traffic > best.traffic ? each : best));
+
+// A column stands for one backend, or for the busiest of a few neighbours. Under it is a mark if any is not up.
+export function drawSkyline(backends) {
+  const size = Math.ceil(backends.length / COLUMNS_MAX);
+  const groups = Array.from({ length: Math.ceil(backends.length / size) },
+    (_, index) => backends.slice(index * size, (index + 1) * size));
+  const top = busiest(backends);
+  const step = 1000 / groups.length;
+  const column = (index, { name }, colour, y, height) => svg("rect",
+    { x: index * step, y, width: 0.75 * step, height, class: colour, "data-backend": name }, svg("title", {}, name));
+
+  show("skyline-bars", ...groups.flatMap((group, index) => {
+    const height = 2 + 78 * (busiest(group).traffic / top.traffic || 0);
+    const troubled = group.find(({ state }) => state === "down") ?? group.find(({ state }) => state !== "up");
+    return [
+      column(index, busiest(group), "tint-up", 80 - height, height),
+      troubled && column(index, troubled, `tint-${troubled.state}`, 85, 15),
+    ];
+  }));
+  show("skyline-caption", "Traffic across the pool; marks below are backends that are not up. Click to find one.",
+    top.traffic > 0 && ` The busiest is ${top.name}, with ${percent(top.traffic)}.`);
 }
 
 // The top of an axis whose half is a round number too.

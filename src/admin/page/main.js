@@ -49,7 +49,7 @@ function drawServer(status) {
     `${counted(status.workers, "worker")} on ${status.io}`,
     counted(status.connections.open, "connection"),
     `config ${status.config.generation}`,
-  ].join(" · "));
+  ].map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · "));
   show("pools", ...Object.entries(status.pools).map(([name, { backends }]) => {
     const down = backends.filter((backend) => backend.state === "down").length;
     return html("a", { href: `#${new URLSearchParams({ pool: name })}`, "aria-current": name === pool.name },
@@ -103,7 +103,7 @@ function drawHotKeys() {
 }
 
 function drawPoolRing() {
-  drawRing(pool, ring.owners, pool.byName.get(pointedName), route?.position);
+  drawRing(pool, ring.owners, pool.byName.get(pointedName), route);
 }
 
 function drawRoute(problem) {
