@@ -103,8 +103,7 @@ json_t *history_of(const char *pool_name) {
     static const char *const names[RATES] = {"requests", "errors", "spilled"};
     const struct record *record = find_record(&self.records, pool_name);
     size_t end = record ? record->steps : 0;
-    json_t *object =
-        json_pack("{si si}", "step_seconds", STEP_MS / 1000, "span_seconds", STEPS * STEP_MS / 1000);
+    json_t *object = json_pack("{si}", "step_seconds", STEP_MS / 1000);
     for (size_t rate = 0; rate < RATES; rate++) {
         json_t *values = json_array();
         for (size_t i = end - SMALLER(end, STEPS); i < end; i++)

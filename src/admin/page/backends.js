@@ -32,7 +32,11 @@ function meter(label, fraction, colour, text) {
 
 function row(backend, fullShare) {
   const { name, address, weight, inflight, capacity, tunnels, colour } = backend;
-  const details = [address !== name && address, weight !== 1 && `weight ${weight}`, tunnels && counted(tunnels, "tunnel")];
+  const details = [
+    address !== name && address,
+    weight !== 1 && `weight ${weight}`,
+    tunnels && counted(tunnels, "tunnel"),
+  ];
   const loadColour = inflight >= capacity ? "tint-draining" : "tint-load";
   return html("tr", { "data-backend": name },
     html("td", { class: "name" },
@@ -41,9 +45,11 @@ function row(backend, fullShare) {
     html("td", { class: "state" }, badge(backend.state), html("small", {}, backend.reason)),
     meter("Keys", backend.share / fullShare, colour, percent(backend.share)),
     meter("Traffic", backend.traffic / fullShare, colour, percent(backend.traffic)),
-    meter("Load", capacity && inflight / capacity, loadColour, `${count(inflight)} / ${capacity ? count(capacity) : "∞"}`),
+    meter("Load", capacity && inflight / capacity, loadColour,
+      `${count(inflight)} / ${capacity ? count(capacity) : "∞"}`),
     html("td", { class: "number", "data-label": "Requests" }, count(backend.requests)),
-    html("td", { class: backend.failures ? "number" : "number zero", "data-label": "Failures" }, count(backend.failures)));
+    html("td", { class: backend.failures ? "number" : "number zero", "data-label": "Failures" },
+      count(backend.failures)));
 }
 
 function drawStates() {

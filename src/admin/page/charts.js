@@ -1,6 +1,6 @@
 // The ring, the chart of rates, and the skyline of a large pool.
 
-import { byId, count, duration, html, largest, percent, rate, show, sum, svg } from "./view.js";
+import { byId, count, html, largest, percent, rate, show, sum, svg } from "./view.js";
 
 const SLICES_MAX = 120;
 const COLUMNS_MAX = 250;
@@ -47,7 +47,11 @@ function drawShares(pool, radius, pointed) {
   show("ring-shares", svg("circle", { r: radius, class: "track" }), ...slices.map((slice) => {
     const gap = slice.share > 0.9999 ? 0 : Math.min(0.003, slice.share / 6);
     const d = arc(start + gap, (start += slice.share) - gap, radius);
-    return svg("path", { d, class: `${slice.colour} ${pointedClass(slice.name, pointed)}`, "data-backend": slice.name });
+    return svg("path", {
+      d,
+      class: `${slice.colour} ${pointedClass(slice.name, pointed)}`,
+      "data-backend": slice.name,
+    });
   }));
 }
 
@@ -107,8 +111,7 @@ function roundUp(value) {
 
 export function drawRates(history) {
   const top = roundUp(Math.max(2, 1.05 * largest([...history.requests, ...history.errors])));
-  const recorded = history.requests.length * history.step_seconds;
-  const span = [60, 120].find((seconds) => recorded <= seconds) ?? history.span_seconds;
+  const span = Math.max(30, (history.requests.length - 1) * history.step_seconds);
   const x = (index) => 100 - (100 * (history.requests.length - 1 - index) * history.step_seconds) / span;
   const line = (values) => values.map((value, index) => `${x(index)},${100 - (100 * value) / top}`).join(" ");
 
@@ -120,7 +123,8 @@ export function drawRates(history) {
       svg("polyline", { class: name, points: line(history[name]) }),
     ]));
   show("chart-scale", ...[top, top / 2, 0].map((value) => html("span", {}, rate(value))));
-  show("chart-times", html("span", {}, `${duration(span)} ago`), html("span", {}, "now"));
+  const start = span < 120 ? `${span} s ago` : `${rate(span / 60)} min ago`;
+  show("chart-times", html("span", {}, start), html("span", {}, "now"));
 
   for (const name of ["requests", "errors", "spilled"]) {
     const latest = history[name].at(-1);

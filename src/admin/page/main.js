@@ -107,7 +107,8 @@ function drawPoolRing() {
 }
 
 function drawRoute(problem) {
-  if (!route) show("verdict", html("span", { class: "hint" }, problem ?? "Shows where it goes now, and its next choices."));
+  const hint = problem ?? "Shows where it goes now, and its next choices.";
+  if (!route) show("verdict", html("span", { class: "hint" }, hint));
   else if (route.chosen === null) show("verdict", `Gets 503: ${route.reason}.`);
   else show("verdict", "Goes to ", html("b", {}, route.chosen), route.reason ? `: ${route.reason}.` : ", its owner.");
 
