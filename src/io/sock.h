@@ -39,6 +39,7 @@ struct sock {
     uint32_t sent_at_ms; /* The low bits of the clock. */
     uint8_t receive_error, send_error;
     uint8_t operations; /* In the kernel. */
+    uint8_t window;     /* When it was last read from. */
     int8_t read_trend;  /* Counts large reads up and small ones down. */
 
     bool touched : 1, closed : 1;

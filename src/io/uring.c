@@ -3,7 +3,10 @@
  *
  * A sock reads in one of two ways. Ordinarily a multishot receive fills small buffers that the kernel picks,
  * each lent to the sock for one call. A sock that keeps filling them turns to bulk: it is polled, and read in
- * large pieces, one at a time, so that a slow peer on the other side can stop it at once. */
+ * large pieces, one at a time, so that a slow peer on the other side can stop it at once.
+ *
+ * While many socks are very busy, a turn waits a moment for a batch, as a network card moderates its
+ * interrupts. A turn then does more for each wake-up, and so do the peers. */
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
@@ -13,15 +16,23 @@
 #include "io/driver.h"
 
 enum {
-    SUBMISSIONS = 1024,
+    SUBMISSIONS = 256,
     COMPLETIONS = 8192,
     BUFFER_SIZE = 4 * KIB,
+    BUFFER_STRIDE = BUFFER_SIZE + 5 * CACHE_LINE, /* So that they do not all start in one cache set. */
     /* Buffers are used in rotation, so only as many circulate as are needed: they then stay in the cache. */
     FIRST_BUFFERS = 32,
     MOST_BUFFERS = 1024,
     FULL_READS_TO_ENTER_BULK = 4,
     SMALL_READS_TO_LEAVE_BULK = 16,
     ACCEPTS_IN_FLIGHT = 8,
+
+    BATCH_SIZE = 64,
+    BATCH_WAIT_US = 200,
+    /* Batching is on after a window with this many reads, from so many socks that a wait starves nobody. */
+    WINDOW_MS = 16,
+    BUSY_READS = 640,
+    BUSY_SOCKS = 128,
 };
 
 /* The low bits of a completion's data, whose other bits point to the object. */
@@ -48,7 +59,12 @@ static _Thread_local struct {
     struct io_uring_buf_ring *lender;
     char *buffers;
     unsigned buffer_count;
-    bool ran_out_of_buffers, libuv_ready, libuv_watched;
+    unsigned sends; /* Submitted in this turn. */
+    struct window {
+        uint64_t number;
+        unsigned reads, socks;
+    } window;
+    bool batching, ran_out_of_buffers, libuv_ready, libuv_watched;
 } state;
 
 static struct io_uring_sqe *next_submission(void) {
@@ -77,7 +93,7 @@ static void cancel(const void *object, enum operation operation) {
 /* ---- Buffers ---- */
 
 static char *buffer_at(unsigned id) {
-    return state.buffers + (size_t)id * BUFFER_SIZE;
+    return state.buffers + (size_t)id * BUFFER_STRIDE;
 }
 
 static void lend_buffer(unsigned id) {
@@ -91,7 +107,7 @@ static void circulate_buffers(unsigned count) {
 }
 
 static const size_t lender_size = MOST_BUFFERS * sizeof(struct io_uring_buf);
-static const size_t mapping_size = lender_size + (size_t)MOST_BUFFERS * BUFFER_SIZE;
+static const size_t mapping_size = lender_size + (size_t)MOST_BUFFERS * BUFFER_STRIDE;
 
 static int register_buffers(void) {
     char *mapping = mmap(NULL, mapping_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -147,6 +163,7 @@ static void update_sock(struct sock *sock) {
         io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock));
         submit_for(sock, sqe, SEND);
         sock->send_armed = true;
+        state.sends++;
     }
     if (!sock->receive_armed && sock_wants_input(sock))
         arm_input(sock);
@@ -171,8 +188,15 @@ static void close_sock(struct sock *sock) {
         sock_free(sock);
 }
 
+static void count_read(struct sock *sock) {
+    state.window.reads++;
+    state.window.socks += sock->window != (uint8_t)state.window.number;
+    sock->window = (uint8_t)state.window.number;
+}
+
 static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
     unsigned id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
+    count_read(sock);
     if (cqe->res == -ENOBUFS)
         state.ran_out_of_buffers = true;
     else if (cqe->res != -ECANCELED)
@@ -277,6 +301,14 @@ static void complete(const struct io_uring_cqe *cqe) {
     }
 }
 
+static void review_batching(void) {
+    uint64_t number = clock_now_ms() / WINDOW_MS;
+    if (number == state.window.number)
+        return;
+    state.batching = number == state.window.number + 1 && state.window.reads >= BUSY_READS && state.window.socks >= BUSY_SOCKS;
+    state.window = (struct window){.number = number};
+}
+
 static void submit_and_wait(void) {
     if (!state.libuv_watched) {
         struct io_uring_sqe *sqe = next_submission();
@@ -292,8 +324,12 @@ static void submit_and_wait(void) {
         state.libuv_ready = true;
     }
     struct __kernel_timespec timeout = {(int64_t)wait_ms / 1000, (int64_t)wait_ms % 1000 * 1000000};
+    review_batching();
+    if (state.batching && wait_ms)
+        timeout = (struct __kernel_timespec){.tv_nsec = BATCH_WAIT_US * 1000};
     struct io_uring_cqe *first;
-    io_uring_submit_and_wait_timeout(&state.ring, &first, 1, &timeout, NULL);
+    io_uring_submit_and_wait_timeout(&state.ring, &first, state.batching ? state.sends + BATCH_SIZE : 1, &timeout, NULL);
+    state.sends = 0;
     clock_forget();
 }
 
@@ -331,6 +367,8 @@ static int open_loop(void) {
     int error = -io_uring_queue_init_params(SUBMISSIONS, &state.ring, &parameters);
     if (!error && (error = register_buffers()))
         close_loop();
+    if (!error)
+        io_uring_register_ring_fd(&state.ring);
     state.libuv_watched = false;
     return error;
 }
