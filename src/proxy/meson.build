@@ -1,10 +1,13 @@
 core_sources += files(
   'access_log.c',
+  'attempt.c',
   'exchange.c',
   'forwarding.c',
   'json_key.c',
   'key.c',
+  'outcome.c',
   'proxy.c',
   'router.c',
+  'timeouts.c',
 )
 core_deps += dependency('jansson')
