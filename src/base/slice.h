@@ -48,6 +48,11 @@ static inline bool slice_starts_with(struct slice text, struct slice prefix) {
     return slice_equals(slice_first(text, prefix.length), prefix);
 }
 
+/* Whether `part` points into `text`. */
+static inline bool slice_holds(struct slice text, struct slice part) {
+    return (uintptr_t)part.data - (uintptr_t)text.data < text.length;
+}
+
 static inline char ascii_lower(char c) {
     return (char)(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
 }

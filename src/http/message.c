@@ -124,35 +124,46 @@ struct clone {
     struct field fields[]; /* The text follows. */
 };
 
-static struct slice copy_slice(char **out, struct slice text) {
-    char *start = *out;
-    *out = put_slice(start, text);
-    return (struct slice){start, text.length};
+static size_t size_apart(const struct head *head, struct slice part) {
+    return slice_holds(head->text, part) ? 0 : part.length;
+}
+
+/* Points `part` into the copy's text, or copies it to `*out`. */
+static void move_part(struct slice *part, const struct head *head, const struct head *copy, char **out) {
+    if (slice_holds(head->text, *part)) {
+        part->data = copy->text.data + (part->data - head->text.data);
+    } else {
+        char *start = *out;
+        *out = put_slice(start, *part);
+        part->data = start;
+    }
 }
 
 struct head *head_clone(const struct head *head) {
-    size_t size = sizeof(struct clone) + head->method.length + head->target.length + head->reason.length +
-                  head->upgrade.length;
+    size_t size = sizeof(struct clone) + head->fields.count * sizeof(struct field) + head->text.length +
+                  size_apart(head, head->method) + size_apart(head, head->target) +
+                  size_apart(head, head->reason) + size_apart(head, head->upgrade);
     for (size_t i = 0; i < head->fields.count; i++)
-        size += sizeof(struct field) + head->fields.items[i].name.length + head->fields.items[i].value.length;
+        size += size_apart(head, head->fields.items[i].name) + size_apart(head, head->fields.items[i].value);
 
     struct clone *clone = block_take(size);
     struct head *copy = &clone->head;
-    char *out = (char *)(clone->fields + head->fields.count);
+    char *text = (char *)(clone->fields + head->fields.count), *out = put_slice(text, head->text);
     clone->size = size;
     *copy = *head;
+    copy->text.data = text;
     copy->fields.items = clone->fields;
-    copy->method = copy_slice(&out, head->method);
-    copy->target = copy_slice(&out, head->target);
-    copy->reason = copy_slice(&out, head->reason);
-    copy->upgrade = copy_slice(&out, head->upgrade);
+    move_part(&copy->method, head, copy, &out);
+    move_part(&copy->target, head, copy, &out);
+    move_part(&copy->reason, head, copy, &out);
+    move_part(&copy->upgrade, head, copy, &out);
     for (size_t i = 0; i < head->fields.count; i++) {
-        struct field *field = &clone->fields[i];
-        field->kind = head->fields.items[i].kind;
-        field->name = copy_slice(&out, head->fields.items[i].name);
-        field->value = copy_slice(&out, head->fields.items[i].value);
-        if (field->kind == FIELD_HOST)
-            copy->host = field->value;
+        struct field field = head->fields.items[i];
+        move_part(&field.name, head, copy, &out);
+        move_part(&field.value, head, copy, &out);
+        clone->fields[i] = field;
+        if (field.kind == FIELD_HOST)
+            copy->host = field.value;
     }
     return copy;
 }

@@ -97,6 +97,7 @@ static bool read_fields(struct http1_parser *parser, struct slice input, struct 
     }
     piece->head.fields = (struct fields){piece->field_room, 0};
     bool whole = run_llhttp(parser, slice_after(input, piece->used), piece);
+    piece->head.text = slice_first(input, piece->used);
     return whole || (piece->kind != HTTP1_FAULT && refuse(piece, 400, "a line does not end in CRLF"));
 }
 
@@ -152,7 +153,7 @@ static bool read_request_line(struct slice line, struct http1_piece *piece) {
 static bool read_status_line(struct slice line, struct http1_piece *piece) {
     struct head *head = &piece->head;
     struct slice version = slice_split(&line, ' '), code = slice_split(&line, ' ');
-    uint64_t status;
+    uint64_t status = 0;
     bool valid =
         read_version(version, head) && code.length == 3 && slice_to_number(code, &status) && status >= 100;
     for (size_t i = 0; i < line.length; i++)
@@ -356,7 +357,9 @@ static void read_response_head(struct http1_parser *parser, struct slice input, 
 /* ---- Bodies ---- */
 
 size_t http1_bare_length(const struct http1_parser *parser) {
-    return parser->state == HTTP1_IN_ENDLESS_BODY ? SIZE_MAX : parser->state == HTTP1_IN_SIZED_BODY ? parser->remaining : 0;
+    return parser->state == HTTP1_IN_ENDLESS_BODY ? SIZE_MAX
+           : parser->state == HTTP1_IN_SIZED_BODY ? parser->remaining
+                                                  : 0;
 }
 
 void http1_skip(struct http1_parser *parser, size_t length) {

@@ -18,10 +18,29 @@ static char *put_field(char *out, struct slice name, struct slice value) {
     return put_slice(put_slice(put_slice(put_slice(out, name), SLICE(": ")), value), SLICE("\r\n"));
 }
 
-static char *put_fields(char *out, struct fields fields) {
-    for (size_t i = 0; i < fields.count; i++)
-        out = put_field(out, fields.items[i].name, fields.items[i].value);
-    return out;
+/* Whether the field stands in `text` just as it would be written. */
+static bool is_line_of(struct slice text, const struct field *field) {
+    const char *name_end = slice_end(field->name), *value_end = slice_end(field->value);
+    return slice_holds(text, field->name) && field->value.data == name_end + 2 &&
+           value_end + 2 <= slice_end(text) && memcmp(name_end, ": ", 2) == 0 &&
+           memcmp(value_end, "\r\n", 2) == 0;
+}
+
+static char *put_fields(char *out, struct fields fields, struct slice text) {
+    struct slice run = SLICE_EMPTY; /* Of lines in `text`, not yet written. */
+    for (size_t i = 0; i < fields.count; i++) {
+        const struct field *field = &fields.items[i];
+        bool is_line = is_line_of(text, field);
+        if (!is_line || field->name.data != slice_end(run)) {
+            out = put_slice(out, run);
+            run = (struct slice){field->name.data, 0};
+        }
+        if (is_line)
+            run.length += field->name.length + field->value.length + 4;
+        else
+            out = put_field(out, field->name, field->value);
+    }
+    return put_slice(out, run);
 }
 
 static char *put_upgrade(char *out, const struct head *head) {
@@ -44,7 +63,7 @@ enum http1_framing http1_write_request(struct buffer *buffer, const struct head 
     char *out = buffer_reserve(buffer, head->method.length + head->target.length + head->upgrade.length +
                                            fields_size(head->fields));
     out = put_slice(put_slice(put_slice(out, head->method), SLICE(" ")), head->target);
-    out = put_fields(put_slice(out, SLICE(" HTTP/1.1\r\n")), head->fields);
+    out = put_fields(put_slice(out, SLICE(" HTTP/1.1\r\n")), head->fields, head->text);
     out = put_upgrade(out, head);
     if (head->accepts_trailers)
         out = put_slice(out, SLICE("TE: trailers\r\nConnection: TE\r\n"));
@@ -57,7 +76,7 @@ enum http1_framing http1_write_response(struct buffer *buffer, const struct head
     struct slice reason = head->reason.length ? head->reason : status_phrase(head->status);
     char *out = buffer_reserve(buffer, reason.length + head->upgrade.length + fields_size(head->fields));
     out = put_slice(put_decimal(put_slice(out, SLICE("HTTP/1.1 ")), head->status), SLICE(" "));
-    out = put_fields(put_slice(put_slice(out, reason), SLICE("\r\n")), head->fields);
+    out = put_fields(put_slice(put_slice(out, reason), SLICE("\r\n")), head->fields, head->text);
     out = put_upgrade(out, head);
 
     enum http1_framing framing = recipient->asked_head ? HTTP1_NO_BODY : framing_of(head);
@@ -84,5 +103,5 @@ void http1_write_chunk_size(struct buffer *buffer, size_t length) {
 
 void http1_write_last_chunk(struct buffer *buffer, struct fields trailers) {
     char *out = put_slice(buffer_reserve(buffer, fields_size(trailers)), SLICE("0\r\n"));
-    buffer_commit(buffer, put_slice(put_fields(out, trailers), SLICE("\r\n")));
+    buffer_commit(buffer, put_slice(put_fields(out, trailers, SLICE_EMPTY), SLICE("\r\n")));
 }
