@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -219,6 +220,11 @@ bool sock_has_input(const struct sock *sock) {
     int waiting = 0;
     ioctl(sock->fd, FIONREAD, &waiting);
     return waiting > 0;
+}
+
+bool sock_was_reset(const struct sock *sock) {
+    struct pollfd state = {.fd = sock->fd};
+    return sock->receive_error || (poll(&state, 1, 0) > 0 && (state.revents & POLLERR));
 }
 
 static void settle_input(struct sock *sock) {

@@ -23,6 +23,8 @@ enum {
     /* Buffers are used in rotation, so only as many circulate as are needed: they then stay in the cache. */
     FIRST_BUFFERS = 32,
     MOST_BUFFERS = 1024,
+    /* Or one fast sender could fill every buffer in a turn. Linux before 6.17 refuses the limit. */
+    MULTISHOT_LIMIT = 96 * KIB,
     FULL_READS_TO_ENTER_BULK = 4,
     SMALL_READS_TO_LEAVE_BULK = 16,
     ACCEPTS_IN_FLIGHT = 8,
@@ -58,7 +60,7 @@ static _Thread_local struct {
     struct io_uring ring;
     struct io_uring_buf_ring *lender;
     char *buffers;
-    unsigned buffer_count;
+    unsigned buffer_count, multishot_limit;
     unsigned sends; /* Submitted in this turn. */
     struct window {
         uint64_t number;
@@ -143,6 +145,8 @@ static void arm_input(struct sock *sock) {
     io_uring_prep_recv_multishot(sqe, sock->fd, NULL, 0, 0);
     sqe->flags |= IOSQE_BUFFER_SELECT;
     sqe->buf_group = 0;
+    sqe->file_index = state.multishot_limit; /* The field that newer headers also call optlen. */
+    sock->receive_limited = state.multishot_limit;
     submit_for(sock, sqe, RECEIVE);
 }
 
@@ -199,6 +203,8 @@ static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
     count_read(sock);
     if (cqe->res == -ENOBUFS)
         state.ran_out_of_buffers = true;
+    else if (cqe->res == -EINVAL && sock->receive_limited)
+        state.multishot_limit = 0;
     else if (cqe->res != -ECANCELED)
         sock_did_receive(sock, buffer_at(id), cqe->res);
     if (cqe->flags & IORING_CQE_F_BUFFER)
@@ -305,7 +311,8 @@ static void review_batching(void) {
     uint64_t number = clock_now_ms() / WINDOW_MS;
     if (number == state.window.number)
         return;
-    state.batching = number == state.window.number + 1 && state.window.reads >= BUSY_READS && state.window.socks >= BUSY_SOCKS;
+    state.batching = number == state.window.number + 1 && state.window.reads >= BUSY_READS &&
+                     state.window.socks >= BUSY_SOCKS;
     state.window = (struct window){.number = number};
 }
 
@@ -328,7 +335,8 @@ static void submit_and_wait(void) {
     if (state.batching && wait_ms)
         timeout = (struct __kernel_timespec){.tv_nsec = BATCH_WAIT_US * 1000};
     struct io_uring_cqe *first;
-    io_uring_submit_and_wait_timeout(&state.ring, &first, state.batching ? state.sends + BATCH_SIZE : 1, &timeout, NULL);
+    io_uring_submit_and_wait_timeout(&state.ring, &first, state.batching ? state.sends + BATCH_SIZE : 1,
+                                     &timeout, NULL);
     state.sends = 0;
     clock_forget();
 }
@@ -370,6 +378,7 @@ static int open_loop(void) {
     if (!error)
         io_uring_register_ring_fd(&state.ring);
     state.libuv_watched = false;
+    state.multishot_limit = MULTISHOT_LIMIT;
     return error;
 }
 

@@ -1,8 +1,14 @@
 /* HTTP/1 toward a client: one request at a time. The client's state is that request, or NULL between two.
  * A pipelined request stays unread in the sock until the one before it is answered. */
+#include <errno.h>
+
 #include "base/memory.h"
 #include "http/client.h"
 #include "http/http1/wire.h"
+
+enum {
+    RESET_CHECK_MS = 1000
+};
 
 struct request {
     struct wire wire;
@@ -17,7 +23,18 @@ static bool is_whole(const struct request *request) {
     return request->wire.parser.state == HTTP1_DONE;
 }
 
+/* While the sock is not read, nothing else would notice that the client has gone. */
+static void watch_for_reset(struct client *client) {
+    deadline_set(&client->deadline, RESET_CHECK_MS);
+}
+
 /* ---- The stream ---- */
+
+static void pause_request(struct stream *stream, bool paused) {
+    wire_pause(stream, paused);
+    if (paused)
+        watch_for_reset(((struct request *)stream)->client);
+}
 
 static void send_head(struct stream *stream, const struct head *head) {
     struct request *request = (struct request *)stream;
@@ -68,7 +85,7 @@ static const struct stream_ops ops = {
     .send_head = send_head,
     .send_data = wire_send_data,
     .send_end = wire_send_end,
-    .pause = wire_pause,
+    .pause = pause_request,
     .quiet_ms = wire_quiet_ms,
     .close = close_stream,
 };
@@ -126,7 +143,7 @@ static size_t on_read(void *owner, struct slice input) {
     if (is_new)
         request = begin_request(client);
     if (is_whole(request) || request->failed) {
-        sock_pause(client->sock, true);
+        pause_request(&request->wire.stream, true);
         return 0;
     }
 
@@ -172,8 +189,11 @@ static void on_end(void *owner, int error) {
         fail(client, &(struct failure){.cause = CAUSE_CLOSED});
         client_dismiss(client, false);
     } else if (wire_ends_by_close(&request->wire)) {
+        watch_for_reset(client);
         wire_report_end(&request->wire, NULL);
-    } else if (!is_whole(request) && !request->turned_down) {
+    } else if (is_whole(request) || request->turned_down) {
+        watch_for_reset(client);
+    } else {
         client_drop(client, "the connection was closed inside the request");
     }
 }
@@ -192,11 +212,17 @@ static void on_sent(void *owner) {
 /* While the service has a request, the timeouts are its own. */
 static void on_deadline(struct client *client) {
     struct request *request = client->state;
-    if (request && !request->owned)
+    if (!request) {
+        if (!client_is_still_reading(client))
+            client_dismiss(client, false);
+    } else if (!request->owned) {
         fail(client, &(struct failure){CAUSE_TIMEOUT, "the head did not come within the request_head timeout",
                                        .status = 408});
-    else if (!request && !client_is_still_reading(client))
-        client_dismiss(client, false);
+    } else if (sock_was_reset(client->sock)) {
+        client_drop(client, strerror(ECONNRESET));
+    } else if (client->sock->paused || client->sock->input_ended) {
+        watch_for_reset(client);
+    }
 }
 
 static void drain(struct client *client) {

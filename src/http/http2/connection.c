@@ -10,6 +10,7 @@ enum {
     CONNECTION_WINDOW = 16 * MIB,
     OUTPUT_HIGH_WATER = 48 * KIB,
     FRAME_HEADER_SIZE = 9,
+    UPLOAD_GRACE_MS = 500,
     /* A peer that provokes this many frames without reading them is not making requests. */
     QUEUED_FRAMES_MAX = 2048,
 };
@@ -89,11 +90,20 @@ static void reset(struct http2_stream *stream, uint32_t code) {
     http2_flush_soon(stream->connection);
 }
 
-/* Once a client has its whole response, the rest of its upload is not wanted. */
-static void stop_unwanted_upload(struct http2_stream *stream) {
-    if (!stream->owned && !stream->received_all &&
-        nghttp2_session_get_stream_local_close(stream->connection->nghttp2, stream->id) == 1)
-        reset(stream, NGHTTP2_NO_ERROR);
+/* A client that has its whole response gets a moment to end its upload itself, since some take a reset that
+ * comes with the response for an error. Its data is dropped meanwhile. */
+static void stop_unwanted_uploads(struct deadline *deadline) {
+    struct http2_connection *connection = CONTAINER_OF(deadline, struct http2_connection, upload_grace);
+    LIST_EACH(link, &connection->streams) {
+        struct http2_stream *stream = CONTAINER_OF(link, struct http2_stream, link);
+        if (stream->owned || !stream->sent_all || stream->received_all)
+            continue;
+        if (stream->had_grace)
+            reset(stream, NGHTTP2_NO_ERROR);
+        else
+            deadline_set(deadline, UPLOAD_GRACE_MS);
+        stream->had_grace = nghttp2_session_get_stream_local_close(connection->nghttp2, stream->id) == 1;
+    }
 }
 
 /* ---- Stream operations ---- */
@@ -125,7 +135,7 @@ static void send_end(struct stream *base, struct fields trailers) {
 static void pause_stream(struct stream *base, bool paused) {
     struct http2_stream *stream = (struct http2_stream *)base;
     stream->paused = paused;
-    if (!paused && stream->unconsumed) {
+    if (!paused && stream->unconsumed && stream->id) {
         nghttp2_session_consume_stream(stream->connection->nghttp2, stream->id, stream->unconsumed);
         stream->unconsumed = 0;
         http2_flush_soon(stream->connection);
@@ -150,8 +160,9 @@ static void close_stream(struct stream *base) {
         stream->open = stream->failed; /* It is being lost, or else it never sent a head. */
     else if (!stream->sent_all || (!faces_client && !stream->received_all))
         reset(stream, faces_client ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
-    else
-        stop_unwanted_upload(stream);
+    else if (!stream->received_all && !deadline_is_set(&connection->upload_grace))
+        deadline_set(&connection->upload_grace, UPLOAD_GRACE_MS);
+    pause_stream(base, false);
     free_if_unused(stream);
 }
 
@@ -197,10 +208,8 @@ static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
     if (!stream || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     stream->sent_head = true;
-    if ((frame->hd.flags & NGHTTP2_FLAG_END_STREAM) && !stream->owned && !stream->received_all)
-        reset(stream, NGHTTP2_NO_ERROR);
-    else if (frame->hd.type == NGHTTP2_DATA && is_reporting(stream) &&
-             buffer_length(&stream->output) < OUTPUT_HIGH_WATER)
+    if (frame->hd.type == NGHTTP2_DATA && is_reporting(stream) &&
+        buffer_length(&stream->output) < OUTPUT_HIGH_WATER)
         stream->stream.events->on_drained(stream->stream.owner);
     return 0;
 }
@@ -269,7 +278,7 @@ static int on_data(nghttp2_session *nghttp2, uint8_t flags, int32_t id, const ui
     nghttp2_session_consume_connection(nghttp2, length);
     if (is_reporting(stream))
         stream->stream.events->on_data(stream->stream.owner, (struct slice){(const char *)data, length});
-    if (is_reporting(stream)) {
+    if (stream) {
         stream->unconsumed += (uint32_t)length;
         pause_stream(&stream->stream, stream->paused);
     }
@@ -383,6 +392,7 @@ void http2_connection_open(struct http2_connection *connection, const struct htt
         .stream_ops = {side->send_head, send_data, send_end, pause_stream, quiet_ms, close_stream},
         .sock = sock,
         .flush.run = flush,
+        .upload_grace.on_expiry = stop_unwanted_uploads,
     };
     list_init(&connection->streams);
     (side->faces_client ? nghttp2_session_server_new2
@@ -408,6 +418,7 @@ void http2_say_goodbye(struct http2_connection *connection) {
 
 void http2_connection_free(struct http2_connection *connection) {
     task_cancel(&connection->flush);
+    deadline_cancel(&connection->upload_grace);
     nghttp2_session_del(connection->nghttp2);
     field_block_clear(&connection->block);
 }

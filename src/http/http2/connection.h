@@ -4,7 +4,7 @@
  * Only a stream's window is ever held back, never the connection's, so a stalled stream blocks no other. */
 #pragma once
 
-#include "base/list.h"
+#include "base/deadline.h"
 #include "http/http2/heads.h"
 #include "io/loop.h"
 #include "io/sock.h"
@@ -30,7 +30,7 @@ struct http2_stream {
     bool owned, open;
     bool asked_head, has_body;
     bool sent_head, sent_all, deferred, paused, failed;
-    bool received_any, received_head, received_all;
+    bool received_any, received_head, received_all, had_grace;
 };
 
 struct http2_side {
@@ -51,6 +51,7 @@ struct http2_connection {
     nghttp2_session *nghttp2;
     struct sock *sock;
     struct task flush;
+    struct deadline upload_grace;
     struct list streams;
     uint32_t stream_count, owned_count;
     struct field_block block;
