@@ -3,8 +3,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "base/memory.h"
-
 /* Enough for a head and a small body, so that most buffers never grow. */
 enum {
     FIRST_CAPACITY = 2 * KIB
@@ -38,10 +36,4 @@ void buffer_consume(struct buffer *buffer, size_t count) {
     buffer->start += (uint32_t)count;
     if (buffer->start == buffer->end)
         buffer_clear(buffer);
-}
-
-void buffer_clear(struct buffer *buffer) {
-    if (buffer->block)
-        block_give(buffer->block, buffer->capacity);
-    *buffer = (struct buffer){0};
 }

@@ -1,7 +1,7 @@
 /* A growing queue of bytes. A zeroed buffer is empty, and an emptied one holds no memory. */
 #pragma once
 
-#include "base/macros.h"
+#include "base/memory.h"
 #include "base/slice.h"
 
 struct buffer {
@@ -46,4 +46,10 @@ static inline struct buffer buffer_take(struct buffer *buffer) {
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 /* Drops bytes from the front. */
 void buffer_consume(struct buffer *buffer, size_t count);
-void buffer_clear(struct buffer *buffer);
+
+static inline void buffer_clear(struct buffer *buffer) {
+    if (buffer->block) {
+        block_give(buffer->block, buffer->capacity);
+        *buffer = (struct buffer){0};
+    }
+}

@@ -61,7 +61,7 @@ static inline bool slice_equals_nocase(struct slice a, struct slice b) {
     if (a.length != b.length)
         return false;
     for (size_t i = 0; i < a.length; i++)
-        if (ascii_lower(a.data[i]) != ascii_lower(b.data[i]))
+        if (a.data[i] != b.data[i] && ascii_lower(a.data[i]) != ascii_lower(b.data[i]))
             return false;
     return true;
 }

@@ -16,6 +16,7 @@ core_sources += files(
   'http1/parser.c',
   'http1/wire.c',
   'http1/writer.c',
+  'http2/allocator.c',
   'http2/backend_side.c',
   'http2/client_side.c',
   'http2/connection.c',

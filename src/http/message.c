@@ -24,19 +24,22 @@ static const struct known_field known_fields[][3] = {
     [17] = {{"transfer-encoding", FIELD_TRANSFER_ENCODING}, {"x-forwarded-proto", FIELD_FORWARDED_PROTO}},
 };
 
+/* In a token, setting this bit lowers a letter, leaves a dash, and makes nothing else either of those. */
+enum {
+    LOWER_CASE_BIT = 0x20
+};
+
 static enum field_kind match_known(const struct known_field *known, struct slice name) {
-    bool underscored = false;
-    for (size_t i = 0; i < name.length; i++) {
-        if (ascii_lower(name.data[i]) == known->name[i])
-            continue;
-        if (name.data[i] != '_' || known->name[i] != '-')
-            return FIELD_OTHER;
-        underscored = true;
-    }
-    if (!underscored)
+    size_t i = 0;
+    while (i < name.length && (name.data[i] | LOWER_CASE_BIT) == known->name[i])
+        i++;
+    if (i == name.length)
         return known->kind;
-    return known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER ? FIELD_FORWARDED_ALIAS
-                                                                                      : FIELD_OTHER;
+    if (known->kind < FIELD_FORWARDED_FOR || known->kind > FIELD_FORWARDED_OTHER)
+        return FIELD_OTHER;
+    while (i < name.length && (name.data[i] == '_' ? '-' : name.data[i] | LOWER_CASE_BIT) == known->name[i])
+        i++;
+    return i == name.length ? FIELD_FORWARDED_ALIAS : FIELD_OTHER;
 }
 
 enum field_kind field_kind_of(struct slice name) {

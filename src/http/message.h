@@ -81,6 +81,7 @@ struct head {
     bool accepts_trailers;     /* The request said "TE: trailers". */
 };
 
+/* `name` is a token. */
 enum field_kind field_kind_of(struct slice name);
 
 static inline void fields_add(struct fields *fields, struct slice name, struct slice value,

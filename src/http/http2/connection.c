@@ -4,6 +4,7 @@
 
 #include "base/deadline.h"
 #include "base/memory.h"
+#include "http/http2/allocator.h"
 
 enum {
     STREAM_WINDOW = 192 * KIB,
@@ -395,8 +396,8 @@ void http2_connection_open(struct http2_connection *connection, const struct htt
         .upload_grace.on_expiry = stop_unwanted_uploads,
     };
     list_init(&connection->streams);
-    (side->faces_client ? nghttp2_session_server_new2
-                        : nghttp2_session_client_new2)(&connection->nghttp2, callbacks, connection, options);
+    (side->faces_client ? nghttp2_session_server_new3 : nghttp2_session_client_new3)(
+        &connection->nghttp2, callbacks, connection, options, &http2_allocator);
 
     const nghttp2_settings_entry settings[] = {
         {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, STREAM_WINDOW},

@@ -145,9 +145,12 @@ static void add(struct field_list *list, struct slice name, struct slice value) 
 }
 
 static void add_fields(struct field_list *list, struct fields fields, bool with_host) {
-    for (const struct field *field = fields.items; field < fields.items + fields.count; field++)
+    for (const struct field *field = fields.items; field < fields.items + fields.count; field++) {
         if (with_host || field->kind != FIELD_HOST)
             add(list, field->name, field->value);
+        if (field->kind == FIELD_REQUEST_ID) /* It never repeats, and would push out fields that do. */
+            list->items[list->count - 1].flags = NGHTTP2_NV_FLAG_NO_INDEX;
+    }
 }
 
 void field_list_for_request(struct field_list *list, const struct head *head, bool secure) {
