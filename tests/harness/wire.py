@@ -25,7 +25,10 @@ class Tls:
 
     def encrypt(self, data):
         with self._lock:
-            self.session.write(data)
+            try:
+                self.session.write(data)
+            except ssl.SSLError as error:
+                raise BrokenPipeError("TLS has been closed") from error
             return self.outgoing.read()
 
     def decrypt(self, records):
