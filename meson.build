@@ -34,6 +34,9 @@ add_project_arguments(
   language: 'c',
 )
 
+# Constants are enums here.
+add_project_arguments(cc.get_supported_arguments('-Wno-enum-float-conversion'), language: 'c')
+
 if get_option('b_sanitize').contains('address')
   add_project_arguments('-DSANITIZING_ADDRESSES', language: 'c')
 endif
