@@ -182,7 +182,7 @@ def run_chaos(lab, pair, seed, total, program, meanwhile=lambda proxy, backends:
     """Returns the resident memory after each fifth of the run."""
     chaos = Chaos(seed)
     proxy, *backends = lab.pair(pair, chaos.serve, 3, {"health": False}, workers=2, program=program,
-                                timeouts={"backend_idle": "200ms"})
+                                timeouts={"backend_idle": "200ms", "connect": "1m", "request_head": "1m"})
     sockets, resident = proxy.sockets(), []
     with meanwhile(proxy, backends):
         for fifths in range(1, 6):

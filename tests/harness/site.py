@@ -44,7 +44,7 @@ class Site:
         self.backend = lab.backend(protocol=backend_protocol)
         listeners = [lab.listener(port, protocol) for protocol, port in self.ports.items()]
         self.proxy = lab.proxy([self.backend], {"protocol": backend_protocol, "health": False},
-                               listen=listeners, timeouts={"backend_idle": "1m"})
+                               listen=listeners, timeouts={"backend_idle": "1m", "connect": "1m"})
         self.sockets_at_rest = self.proxy.sockets()
         self.spoiled = False
 
