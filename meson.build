@@ -48,7 +48,7 @@ endif
 includes = include_directories('include', 'src')
 
 subdir('src')
-ringway_exe = executable('ringway', cli_sources, dependencies: cli_deps, install: true)
+ringway_exe = executable('ringway', cli_sources, dependencies: core_dep, install: true)
 
 if get_option('tests').allowed()
   subdir('tests')

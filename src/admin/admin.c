@@ -11,10 +11,10 @@
 
 #include "admin/formats.h"
 #include "admin/history.h"
-#include "admin/json.h"
 #include "admin/lookup.h"
 #include "admin/page.h"
-#include "discovery/record.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "health/monitor.h"
 
 /* Valid while the head is being reported. */
@@ -24,7 +24,7 @@ struct request {
     struct slice pool, backend, key; /* Decoded, from the path or the query. Empty if not given. */
 };
 
-struct endpoint_rule {
+struct path_rule {
     const char *path;
     bool acts; /* It takes POST and the token. All others take GET and HEAD. */
     void (*serve)(struct call *call, const struct request *request);
@@ -180,7 +180,7 @@ static void on_reloaded(struct reload_request *reload, const char *faults) {
     struct call *call = CONTAINER_OF(reload, struct call, reload);
     if (faults)
         call_refuse(call, 422, "the reload failed, and nothing has changed\n%.*s",
-                    SLICE_FORMAT(strip_value(slice_of(faults))));
+                    SLICE_FORMAT(without_padding(slice_of(faults))));
     else
         call_answer_json(call, json_pack("{so}", "generation", count_json(call->host->view().generation)));
 }
@@ -254,21 +254,21 @@ static struct slice read_backend_path(struct request *request, struct slice path
     return slice_between(action, slice_end(path));
 }
 
-static const struct endpoint_rule *find_rule(const struct endpoint_rule *rules, struct slice path) {
+static const struct path_rule *find_rule(const struct path_rule *rules, struct slice path) {
     while (rules->path && !slice_equals(path, slice_of(rules->path)))
         rules++;
     return rules->path ? rules : NULL;
 }
 
 /* Fills in the request's names, for which `room` is as long as the target. */
-static const struct endpoint_rule *read_target(struct request *request, char *room) {
-    static const struct endpoint_rule file_rule = {.serve = serve_file};
-    static const struct endpoint_rule backend_rules[] = {
+static const struct path_rule *read_target(struct request *request, char *room) {
+    static const struct path_rule file_rule = {.serve = serve_file};
+    static const struct path_rule backend_rules[] = {
         {"/drain", true, serve_drain},
         {"/enable", true, serve_enable},
         {0},
     };
-    static const struct endpoint_rule rules[] = {
+    static const struct path_rule rules[] = {
         {"/", false, serve_root},           {"/status", false, serve_status},
         {"/metrics", false, serve_metrics}, {"/route", false, serve_route},
         {"/ring", false, serve_ring},       {"/history", false, serve_history},
@@ -292,7 +292,7 @@ static void on_head(struct call *call, const struct head *head) {
     if (!admit_host(call, &request))
         return;
     char *room = memory_new(head->target.length, 1);
-    const struct endpoint_rule *rule = read_target(&request, room);
+    const struct path_rule *rule = read_target(&request, room);
     if (!rule)
         call_refuse(call, 404, "there is no such endpoint; try /status");
     else if (admit_method(call, head, rule->acts) && (!rule->acts || admit_token(call, &request)))

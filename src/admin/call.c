@@ -2,7 +2,7 @@
 
 #include <stdarg.h>
 
-#include "admin/json.h"
+#include "base/json.h"
 #include "http/reply.h"
 #include "io/loop.h"
 

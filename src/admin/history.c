@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "admin/json.h"
+#include "base/json.h"
 
 enum {
     STEP_MS = 2000,

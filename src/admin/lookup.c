@@ -1,7 +1,7 @@
 #include "admin/lookup.h"
 
-#include "admin/json.h"
-#include "placement/internal.h"
+#include "base/json.h"
+#include "placement/arcs.h"
 #include "pool/pick.h"
 
 enum {
@@ -47,10 +47,9 @@ json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_
     json_object_set_new(object, "chosen", name_of(pick.entry));
     json_object_set_new(object, "reason", explain(&pick, owner, key));
     json_object_set_new(object, "order", order);
-    if (has_ring(roster)) {
-        uint64_t position = ringway_scheme_key(&roster->options, key.data, key.length);
-        json_object_set_new(object, "position", number_json((double)position * 0x1p-64));
-    }
+    if (has_ring(roster))
+        json_object_set_new(object, "position",
+                            number_json(ringway_position_of(roster->placement, key.data, key.length)));
     if (with_digest) {
         char digest[KEY_DIGEST_SIZE];
         key_digest(key_hash(key), digest);
@@ -62,10 +61,9 @@ json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_
 json_t *lookup_ring(const struct admin_pool *pool) {
     const struct roster *roster = pool->roster;
     json_t *owners = json_array();
-    for (uint64_t i = 0; i < RING_SAMPLES && has_ring(roster); i++) {
-        uint64_t position = i * (CIRCLE_LENGTH / RING_SAMPLES) << RANK_BITS;
-        json_array_append_new(owners,
-                              name_of(&roster->entries[ringway_walk_owner(roster->placement, position)]));
+    for (unsigned i = 0; i < RING_SAMPLES && has_ring(roster); i++) {
+        size_t owner = ringway_owner_at(roster->placement, (double)i / RING_SAMPLES);
+        json_array_append_new(owners, name_of(&roster->entries[owner]));
     }
     return json_pack("{so}", "owners", owners);
 }

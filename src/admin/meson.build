@@ -2,7 +2,6 @@ core_sources += files(
   'admin.c',
   'call.c',
   'history.c',
-  'json.c',
   'lookup.c',
   'metrics.c',
   'page.c',

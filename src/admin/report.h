@@ -7,7 +7,7 @@
 
 #include "admin/admin.h"
 #include "admin/shares.h"
-#include "config/arena.h"
+#include "base/arena.h"
 
 enum {
     HOT_KEYS_SHOWN = 10

@@ -1,7 +1,7 @@
 /* /status. Each backend is a JSON value of its own, so that a large pool never stands in memory as a tree. */
 #include "admin/formats.h"
-#include "admin/json.h"
-#include "discovery/record.h"
+#include "base/json.h"
+#include "base/text.h"
 
 enum section {
     SERVER,
@@ -52,8 +52,8 @@ static json_t *describe_discovery(const struct discovery_status *source) {
 /* What is kept of a key, less a character that the cut has split. */
 static struct slice kept_text(const struct hot_key *key) {
     struct slice text = {key->text, SMALLER(key->length, sizeof key->text)};
-    for (size_t split = 1; split <= 3 && key->length > text.length && !is_text(text); split++)
-        if (is_text(slice_first(text, text.length - split)))
+    for (size_t split = 1; split <= 3 && key->length > text.length && !is_utf8(text); split++)
+        if (is_utf8(slice_first(text, text.length - split)))
             return slice_first(text, text.length - split);
     return text;
 }
@@ -62,7 +62,7 @@ static json_t *describe_hot_key(const struct pool_report *pool, const struct hot
     char digest[KEY_DIGEST_SIZE];
     key_digest(hot->key.hash, digest);
     struct slice text = kept_text(&hot->key);
-    const char *form = !text.length ? "digest" : is_text(text) ? "text" : "percent";
+    const char *form = !text.length ? "digest" : is_utf8(text) ? "text" : "percent";
 
     json_t *object = json_object();
     json_object_set_new(object, "key", text.length ? bytes_json(text) : text_json(digest));

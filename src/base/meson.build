@@ -1,12 +1,17 @@
 core_sources += files(
   'address.c',
+  'arena.c',
   'buffer.c',
   'counter.c',
   'deadline.c',
+  'json.c',
+  'line_file.c',
   'log.c',
   'memory.c',
   'random.c',
   'syntax.c',
+  'text.c',
   'writer.c',
 )
 core_deps += [dependency('threads'), dependency('libuv', version: '>=1.44'), dependency('libxxhash')]
+core_deps += dependency('jansson', version: '>=2.14')

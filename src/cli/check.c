@@ -10,7 +10,7 @@
 /* By the backends' places in the file. Release with free(). */
 static double *backend_shares(const struct preview *preview) {
     const struct pool_config *pool = preview->pool;
-    double *shares = memory_new(pool->backends.count + 1, sizeof *shares);
+    double *shares = memory_new(pool->backends.count, sizeof *shares);
     ringway_shares(preview->placement, NULL, shares);
     for (size_t i = pool->backends.count, member = preview->count; i-- > 0;)
         shares[i] = preview_serves(pool, &pool->backends.items[i]) ? shares[--member] : 0;
@@ -68,19 +68,19 @@ static json_t *describe_faults(const struct faults *faults) {
     return list;
 }
 
-int command_check(const struct call *call) {
+int command_check(const struct arguments *arguments) {
     struct faults faults = {0};
-    struct config *config = config_load(call->operands[0], &faults);
+    struct config *config = config_load(arguments->operands[0], &faults);
     if (config)
         server_check(config, &faults);
     bool valid = config && faults.errors == 0;
 
-    json_t *pools = call->json ? json_object() : NULL;
+    json_t *pools = arguments->json ? json_object() : NULL;
     for (size_t i = 0; valid && i < config->pools.count; i++) {
         struct preview preview;
         preview_open(&preview, &config->pools.items[i]);
         double *shares = backend_shares(&preview);
-        if (call->json)
+        if (arguments->json)
             json_object_set_new(pools, preview.pool->name, describe_pool(&preview, shares));
         else
             print_pool(&preview, shares);
@@ -88,16 +88,14 @@ int command_check(const struct call *call) {
         preview_close(&preview);
     }
 
-    if (call->json)
+    if (arguments->json)
         output_json(
-            json_pack("{sb so so}", "valid", valid, "faults", describe_faults(&faults), "pools", pools),
-            JSON_INDENT(2));
+            json_pack("{sb so so}", "valid", valid, "faults", describe_faults(&faults), "pools", pools));
     else
         preview_print_faults(&faults);
-    if (valid && !call->json)
-        buffer_format(&output, "%s is valid\n", call->operands[0]);
+    if (valid && !arguments->json)
+        buffer_format(&output, "%s is valid\n", arguments->operands[0]);
     faults_clear(&faults);
-    if (config)
-        config_free(config);
+    config_free(config);
     return valid ? EXIT_SUCCESS : EXIT_FAILURE;
 }

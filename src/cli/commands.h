@@ -9,7 +9,7 @@ enum {
 };
 
 /* The command line, once it is known to suit the command. */
-struct call {
+struct arguments {
     char **operands;
     size_t operand_count;
     const char *pool, *keys_path; /* NULL if not given. */
@@ -17,6 +17,6 @@ struct call {
     bool json;
 };
 
-int command_check(const struct call *call);
-int command_route(const struct call *call);
-int command_diff(const struct call *call);
+int command_check(const struct arguments *arguments);
+int command_route(const struct arguments *arguments);
+int command_diff(const struct arguments *arguments);

@@ -45,8 +45,8 @@ static void add_note(struct pool_diff *pool, json_t *note) {
 static void compare_settings(struct pool_diff *pool, const struct pool_config *old,
                              const struct pool_config *new, bool keys_given) {
     size_t shared = 0;
-    while (shared < old->keys.count &&
-           shared < new->keys.count &&same_source(&old->keys.items[shared], &new->keys.items[shared]))
+    while (shared < SMALLER(old->keys.count, new->keys.count) &&
+           same_source(&old->keys.items[shared], &new->keys.items[shared]))
         shared++;
     bool same_hash = old->placement.algorithm != new->placement.algorithm ||
                      old->placement.keys_are_addresses == new->placement.keys_are_addresses;
@@ -70,15 +70,15 @@ static void compare_settings(struct pool_diff *pool, const struct pool_config *o
 }
 
 static void add_pool(struct diff *diff, const struct pool_config *old, const struct pool_config *new,
-                     const struct call *call) {
+                     const struct arguments *arguments) {
     const char *name = old ? old->name : new->name;
-    if (call->pool && strcmp(call->pool, name) != 0)
+    if (arguments->pool && strcmp(arguments->pool, name) != 0)
         return;
     struct pool_diff *pool = &diff->pools[diff->count++];
     *pool = (struct pool_diff){.name = name, .notes = json_array()};
     moves_open(&pool->moves, old, new);
     if (old && new)
-        compare_settings(pool, old, new, call->keys_path != NULL);
+        compare_settings(pool, old, new, arguments->keys_path != NULL);
     for (enum side side = OLD; side < SIDES; side++)
         for (size_t i = 0; i < json_array_size(pool->moves.sides[side].notes); i++)
             add_note(pool, json_incref(json_array_get(pool->moves.sides[side].notes, i)));
@@ -111,7 +111,7 @@ static json_t *describe_pool(const struct pool_diff *pool) {
     }
     bool known = moves_comparable(moves);
     return json_pack("{ss so? so? so? so? so so sO}", "status", status_of(moves), "keys",
-                     moves->key_count ? json_integer((json_int_t)moves->key_count) : NULL, "moved",
+                     moves->key_count ? count_json(moves->key_count) : NULL, "moved",
                      known ? json_real(moves->moved) : NULL, "least", known ? json_real(moves->least) : NULL,
                      "modulo", known ? json_real(moves->modulo) : NULL, "backends", backends, "moves", flows,
                      "notes", pool->notes);
@@ -129,7 +129,7 @@ static int compare_turnovers(const void *left, const void *right) {
 }
 
 static void print_parties(const struct moves *moves, int width) {
-    struct party *changed = memory_new(moves->party_count + 1, sizeof *changed);
+    struct party *changed = memory_new(moves->party_count, sizeof *changed);
     size_t count = 0;
     for (size_t i = 0; i < moves->party_count; i++)
         if (turnover(&moves->parties[i]) > 0)
@@ -208,21 +208,21 @@ static bool count_keys(struct diff *diff, const char *path) {
     return true;
 }
 
-static int report(struct diff *diff, const struct call *call) {
+static int report(struct diff *diff, const struct arguments *arguments) {
     if (diff->count == 0) {
-        complain("neither config has a pool \"%s\"", call->pool);
+        complain("neither config has a pool \"%s\"", arguments->pool);
         return EXIT_USAGE;
     }
-    if (call->keys_path && !count_keys(diff, call->keys_path))
+    if (arguments->keys_path && !count_keys(diff, arguments->keys_path))
         return EXIT_FAILURE;
 
-    json_t *pools = call->json ? json_object() : NULL;
+    json_t *pools = arguments->json ? json_object() : NULL;
     for (size_t i = 0; i < diff->count; i++) {
         struct pool_diff *pool = &diff->pools[i];
-        if (!call->keys_path)
+        if (!arguments->keys_path)
             moves_compute(&pool->moves, pool->same_keys);
-        moves_finish(&pool->moves, pool->same_keys || call->keys_path);
-        if (call->json) {
+        moves_finish(&pool->moves, pool->same_keys || arguments->keys_path);
+        if (arguments->json) {
             json_object_set_new(pools, pool->name, describe_pool(pool));
             continue;
         }
@@ -230,20 +230,21 @@ static int report(struct diff *diff, const struct call *call) {
             buffer_append(&output, SLICE("\n"));
         print_pool(pool);
     }
-    if (call->json)
-        output_json(json_pack("{so}", "pools", pools), JSON_INDENT(2));
+    if (arguments->json)
+        output_json(json_pack("{so}", "pools", pools));
     return EXIT_SUCCESS;
 }
 
-static int compare_configs(const struct config *old, const struct config *new, const struct call *call) {
+static int compare_configs(const struct config *old, const struct config *new,
+                           const struct arguments *arguments) {
     struct diff diff = {.pools = memory_new(old->pools.count + new->pools.count, sizeof *diff.pools)};
     for (size_t i = 0; i < old->pools.count; i++)
-        add_pool(&diff, &old->pools.items[i], preview_find_pool(new, old->pools.items[i].name), call);
+        add_pool(&diff, &old->pools.items[i], preview_find_pool(new, old->pools.items[i].name), arguments);
     for (size_t i = 0; i < new->pools.count; i++)
         if (!preview_find_pool(old, new->pools.items[i].name))
-            add_pool(&diff, NULL, &new->pools.items[i], call);
+            add_pool(&diff, NULL, &new->pools.items[i], arguments);
 
-    int status = report(&diff, call);
+    int status = report(&diff, arguments);
     for (size_t i = 0; i < diff.count; i++) {
         moves_close(&diff.pools[i].moves);
         json_decref(diff.pools[i].notes);
@@ -252,12 +253,10 @@ static int compare_configs(const struct config *old, const struct config *new, c
     return status;
 }
 
-int command_diff(const struct call *call) {
-    struct config *old = preview_load(call->operands[0]), *new = preview_load(call->operands[1]);
-    int status = old && new ? compare_configs(old, new, call) : EXIT_FAILURE;
-    if (old)
-        config_free(old);
-    if (new)
-        config_free(new);
+int command_diff(const struct arguments *arguments) {
+    struct config *old = preview_load(arguments->operands[0]), *new = preview_load(arguments->operands[1]);
+    int status = old && new ? compare_configs(old, new, arguments) : EXIT_FAILURE;
+    config_free(old);
+    config_free(new);
     return status;
 }

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "cli/output.h"
 
 enum {
@@ -21,13 +22,11 @@ struct keyfile {
 
 /* Returns false after a complaint. */
 static bool take_line(struct keyfile *file, struct slice line) {
-    const struct slice mark = SLICE("\xef\xbb\xbf");
     if (!file->started) {
         file->started = true;
         if (slice_starts_with(line, SLICE("\xff\xfe")) || slice_starts_with(line, SLICE("\xfe\xff")))
             return complain("%s is in UTF-16; save it as UTF-8", file->name);
-        if (slice_starts_with(line, mark))
-            line = slice_after(line, mark.length);
+        line = without_byte_order_mark(line);
     }
     if (line.length > LONGEST_KEY)
         return complain("%s has a line past the limit of 1 MiB", file->name);

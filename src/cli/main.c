@@ -6,15 +6,15 @@
 #include "cli/output.h"
 #include "server/server.h"
 
-static int command_run(const struct call *call) {
-    return server_run(call->operands[0]);
+static int command_run(const struct arguments *arguments) {
+    return server_run(arguments->operands[0]);
 }
 
 struct command {
     const char *name, *synopsis, *summary, *details;
     const char *options; /* The letters, from `options` below, of those that it takes. */
     size_t least_operands, most_operands;
-    int (*run)(const struct call *call);
+    int (*run)(const struct arguments *arguments);
 };
 
 static const struct command commands[] = {
@@ -113,7 +113,8 @@ static int point_to_help(const struct command *command) {
 }
 
 /* Returns false after a complaint. */
-static bool take_option(struct call *call, const struct command *command, const struct option *option) {
+static bool take_option(struct arguments *arguments, const struct command *command,
+                        const struct option *option) {
     uint64_t number = 0;
     if (!command || !strchr(command->options, option->val))
         return complain("%s takes no --%s", command ? command->name : "a call with no command first",
@@ -122,13 +123,13 @@ static bool take_option(struct call *call, const struct command *command, const 
         return complain("--next needs a whole number, not \"%s\"", optarg);
 
     if (option->val == 'j')
-        call->json = true;
+        arguments->json = true;
     else if (option->val == 'p')
-        call->pool = optarg;
+        arguments->pool = optarg;
     else if (option->val == 'k')
-        call->keys_path = optarg;
+        arguments->keys_path = optarg;
     else
-        call->next = SMALLER(number, RINGWAY_MAX_MEMBERS);
+        arguments->next = SMALLER(number, RINGWAY_MAX_MEMBERS);
     return true;
 }
 
@@ -136,7 +137,7 @@ static bool take_option(struct call *call, const struct command *command, const 
 static int run_command(const struct command *command, int argc, char **argv) {
     static char program[] = "ringway";
     argv[0] = program; /* getopt starts its complaints with this. */
-    struct call call = {0};
+    struct arguments arguments = {0};
     for (int letter, which = 0; (letter = getopt_long(argc, argv, "hV", options, &which)) != -1;) {
         if (letter == 'h')
             return print_help(command);
@@ -144,21 +145,21 @@ static int run_command(const struct command *command, int argc, char **argv) {
             buffer_format(&output, "ringway %s\n", RINGWAY_VERSION);
             return EXIT_SUCCESS;
         }
-        if (letter == '?' || !take_option(&call, command, &options[which]))
+        if (letter == '?' || !take_option(&arguments, command, &options[which]))
             return point_to_help(command);
     }
 
-    call.operands = argv + optind;
-    call.operand_count = (size_t)(argc - optind);
+    arguments.operands = argv + optind;
+    arguments.operand_count = (size_t)(argc - optind);
     if (!command)
         complain("a command must come first");
-    else if (call.operand_count < command->least_operands)
+    else if (arguments.operand_count < command->least_operands)
         complain("%s needs %s", command->name,
                  command->least_operands > 1 ? "two config files" : "a config file");
-    else if (call.operand_count > command->most_operands)
-        complain("unexpected argument \"%s\"", call.operands[command->most_operands]);
+    else if (arguments.operand_count > command->most_operands)
+        complain("unexpected argument \"%s\"", arguments.operands[command->most_operands]);
     else
-        return command->run(&call);
+        return command->run(&arguments);
     return point_to_help(command);
 }
 

@@ -9,4 +9,3 @@ cli_sources = files(
   'preview.c',
   'route.c',
 )
-cli_deps = [core_dep, dependency('jansson')]

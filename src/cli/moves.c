@@ -18,8 +18,7 @@ static int compare_names(const void *left, const void *right) {
 
 static void join_parties(struct moves *moves) {
     size_t listed = 0, count = 0;
-    struct party *parties =
-        memory_new(moves->sides[OLD].count + moves->sides[NEW].count + 1, sizeof *parties);
+    struct party *parties = memory_new(moves->sides[OLD].count + moves->sides[NEW].count, sizeof *parties);
     for (enum side side = OLD; side < SIDES; side++)
         for (size_t i = 0; i < moves->sides[side].count; i++) {
             parties[listed] =
@@ -46,7 +45,7 @@ void moves_open(struct moves *moves, const struct pool_config *old, const struct
     for (enum side side = OLD; side < SIDES; side++) {
         if (pools[side])
             preview_open(&moves->sides[side], pools[side]);
-        moves->party_of[side] = memory_new(moves->sides[side].count + 1, sizeof(uint32_t));
+        moves->party_of[side] = memory_new(moves->sides[side].count, sizeof(uint32_t));
     }
     join_parties(moves);
 }

@@ -24,15 +24,9 @@ bool output_close(void) {
            complain("cannot write the output: %s", strerror(write_error));
 }
 
-static int append_json(const char *bytes, size_t length, void *unused) {
-    buffer_append(&output, (struct slice){bytes, length});
-    return 0;
-}
-
-void output_json(json_t *value, size_t flags) {
-    json_dump_callback(value, append_json, NULL, flags | JSON_REAL_PRECISION(10));
+void output_json(json_t *value) {
+    append_indented_json(&output, value);
     buffer_append(&output, SLICE("\n"));
-    json_decref(value);
 }
 
 void output_notes(const json_t *notes) {

@@ -1,10 +1,9 @@
 /* Results go to standard output through one buffer, and complaints straight to standard error. */
 #pragma once
 
-#include <jansson.h>
 #include <ringway/placement.h>
 
-#include "base/buffer.h"
+#include "base/json.h"
 
 extern struct buffer output;
 
@@ -13,7 +12,7 @@ bool output_flush(void);
 /* Flushes, and returns false after a complaint if output was lost. A reader that has left is no fault. */
 bool output_close(void);
 /* Adds a value and a line break, and releases the value. */
-void output_json(json_t *value, size_t flags);
+void output_json(json_t *value);
 /* Adds a line for each string of an array. */
 void output_notes(const json_t *notes);
 

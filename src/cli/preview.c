@@ -47,7 +47,7 @@ static bool may_keep_blanks(const struct pool_config *pool) {
 void preview_open(struct preview *preview, const struct pool_config *pool) {
     const struct member_config *backends = pool->backends.items;
     size_t total = pool->backends.count, count = 0;
-    struct ringway_member *members = memory_new(total + 1, sizeof *members);
+    struct ringway_member *members = memory_new(total, sizeof *members);
     for (size_t i = 0; i < total; i++)
         members[i] = (struct ringway_member){backends[i].name, backends[i].weight, backends[i].id};
     uint64_t fingerprint = config_fingerprint(pool, members, total);

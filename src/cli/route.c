@@ -9,7 +9,7 @@ enum {
     FLUSH_SIZE = 64 * KIB
 };
 
-struct router {
+struct query {
     struct preview preview;
     size_t *choices, wanted;
     bool json;
@@ -36,76 +36,97 @@ static void print_field(struct slice field, char separator) {
     buffer_commit(&output, end + 1);
 }
 
-static const char *choice_name(const struct router *router, size_t choice) {
-    return router->preview.members[router->choices[choice]].name;
+static const char *choice_name(const struct query *query, size_t choice) {
+    return query->preview.members[query->choices[choice]].name;
 }
 
-static void print_line(const struct router *router, struct slice key, size_t count) {
+static void print_line(const struct query *query, struct slice key, size_t count) {
     print_field(key, '\t');
     for (size_t i = 0; i < count; i++)
-        print_field(slice_of(choice_name(router, i)), i + 1 < count ? '\t' : '\n');
+        print_field(slice_of(choice_name(query, i)), i + 1 < count ? '\t' : '\n');
 }
 
-static json_t *hex_string(struct slice bytes) {
-    char *digits = memory_new(bytes.length, 2);
-    for (size_t i = 0; i < bytes.length; i++)
-        put_hex(digits + 2 * i, (unsigned char)bytes.data[i], 2);
-    json_t *string = json_stringn(digits, 2 * bytes.length);
-    free(digits);
-    return string;
+static bool needs_no_escape(struct slice text) {
+    bool is_plain = true;
+    for (size_t i = 0; i < text.length; i++)
+        is_plain &= text.data[i] >= ' ' && text.data[i] <= '~' && text.data[i] != '"' && text.data[i] != '\\';
+    return is_plain;
 }
 
-/* A key that is not UTF-8 is null, and given as `key_hex`. */
-static void print_json(const struct router *router, struct slice key, size_t count) {
-    json_t *text = json_stringn(key.data, key.length), *order = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(order, json_string(choice_name(router, i)));
-    output_json(json_pack("{so? so* ss so}", "key", text, "key_hex", text ? NULL : hex_string(key), "owner",
-                          choice_name(router, 0), "order", order),
-                JSON_COMPACT);
+/* Returns false, having printed nothing, if the text is not UTF-8. Most text is spared the JSON library,
+ * which would take several times as long as placing the key. */
+static bool print_string(struct slice text) {
+    if (needs_no_escape(text)) {
+        char *out = put_slice(buffer_reserve(&output, text.length + 2), SLICE("\""));
+        buffer_commit(&output, put_slice(put_slice(out, text), SLICE("\"")));
+        return true;
+    }
+    json_t *string = json_stringn(text.data, text.length);
+    if (!string)
+        return false;
+    append_json(&output, string);
+    return true;
+}
+
+static void print_json(const struct query *query, struct slice key, size_t count) {
+    buffer_append(&output, SLICE("{\"key\":"));
+    if (!print_string(key)) {
+        buffer_append(&output, SLICE("null,\"key_hex\":\""));
+        for (size_t i = 0; i < key.length; i++)
+            buffer_commit(&output, put_hex(buffer_reserve(&output, 2), (unsigned char)key.data[i], 2));
+        buffer_append(&output, SLICE("\""));
+    }
+    buffer_append(&output, SLICE(",\"owner\":"));
+    print_string(slice_of(choice_name(query, 0)));
+    for (size_t i = 0; i < count; i++) {
+        buffer_append(&output, i ? SLICE(",") : SLICE(",\"order\":["));
+        print_string(slice_of(choice_name(query, i)));
+    }
+    buffer_append(&output, SLICE("]}\n"));
 }
 
 static bool route_key(struct slice value, void *context) {
-    struct router *router = context;
-    struct slice key = preview_key(&router->preview, value);
+    struct query *query = context;
+    struct slice key = preview_key(&query->preview, value);
     if (key.length == 0)
         return true;
     size_t count =
-        ringway_order(router->preview.placement, key.data, key.length, router->choices, router->wanted);
-    (router->json ? print_json : print_line)(router, key, count);
+        ringway_order(query->preview.placement, key.data, key.length, query->choices, query->wanted);
+    (query->json ? print_json : print_line)(query, key, count);
     return buffer_length(&output) < FLUSH_SIZE || output_flush();
 }
 
-static int route_keys(struct router *router, const struct call *call) {
-    if (router->preview.count == 0) {
-        complain("%s shows no backend in service for pool %s", call->operands[0], router->preview.pool->name);
+static int route_keys(struct query *query, const struct arguments *arguments) {
+    if (query->preview.count == 0) {
+        complain("%s shows no backend in service for pool %s", arguments->operands[0],
+                 query->preview.pool->name);
         return EXIT_FAILURE;
     }
-    if (call->operand_count == 1)
-        return keyfile_read("-", route_key, router) ? EXIT_SUCCESS : EXIT_FAILURE;
+    if (arguments->operand_count == 1)
+        return keyfile_read("-", route_key, query) ? EXIT_SUCCESS : EXIT_FAILURE;
 
-    for (size_t i = 1; i < call->operand_count; i++)
-        if (preview_key(&router->preview, slice_of(call->operands[i])).length == 0) {
+    for (size_t i = 1; i < arguments->operand_count; i++)
+        if (preview_key(&query->preview, slice_of(arguments->operands[i])).length == 0) {
             complain("key %zu is empty; a request without a key has no owner", i);
             return EXIT_USAGE;
         }
-    for (size_t i = 1; i < call->operand_count; i++)
-        route_key(slice_of(call->operands[i]), router);
+    for (size_t i = 1; i < arguments->operand_count; i++)
+        route_key(slice_of(arguments->operands[i]), query);
     return EXIT_SUCCESS;
 }
 
-static int route_in_pool(const struct pool_config *pool, const struct call *call) {
-    struct router router = {.wanted = pool->failover ? 1 + call->next : 1, .json = call->json};
-    router.choices = memory_new(router.wanted, sizeof *router.choices);
-    preview_open(&router.preview, pool);
-    for (size_t i = 0; i < json_array_size(router.preview.notes); i++)
-        complain("note: %s", json_string_value(json_array_get(router.preview.notes, i)));
-    if (call->next && !pool->failover)
+static int route_in_pool(const struct pool_config *pool, const struct arguments *arguments) {
+    struct query query = {.wanted = pool->failover ? 1 + arguments->next : 1, .json = arguments->json};
+    query.choices = memory_new(query.wanted, sizeof *query.choices);
+    preview_open(&query.preview, pool);
+    for (size_t i = 0; i < json_array_size(query.preview.notes); i++)
+        complain("note: %s", json_string_value(json_array_get(query.preview.notes, i)));
+    if (arguments->next && !pool->failover)
         complain("note: with failover = false a key has no further choices");
 
-    int status = route_keys(&router, call);
-    preview_close(&router.preview);
-    free(router.choices);
+    int status = route_keys(&query, arguments);
+    preview_close(&query.preview);
+    free(query.choices);
     return status;
 }
 
@@ -129,12 +150,12 @@ static const struct pool_config *choose_pool(const struct config *config, const 
     return NULL;
 }
 
-int command_route(const struct call *call) {
-    struct config *config = preview_load(call->operands[0]);
+int command_route(const struct arguments *arguments) {
+    struct config *config = preview_load(arguments->operands[0]);
     if (!config)
         return EXIT_FAILURE;
-    const struct pool_config *pool = choose_pool(config, call->pool);
-    int status = pool ? route_in_pool(pool, call) : EXIT_USAGE;
+    const struct pool_config *pool = choose_pool(config, arguments->pool);
+    int status = pool ? route_in_pool(pool, arguments) : EXIT_USAGE;
     config_free(config);
     return status;
 }

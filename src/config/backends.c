@@ -5,10 +5,6 @@
 #include "config/names.h"
 #include "config/reader.h"
 
-enum {
-    HAPROXY_MOST_WEIGHT = 256
-};
-
 /* Gives each backend its name. Returns which of them repeat an earlier one, and faults those. */
 static const bool *name_backends(struct reader *reader, const struct node *list,
                                  struct member_config *backends, size_t count) {
@@ -43,9 +39,9 @@ static void check_backend(struct reader *reader, const struct node *table,
         backend->weight != floor(backend->weight))
         FAULT(reader, node_place(table, "weight"), "weight must be a whole number with algorithm = \"%s\"",
               name);
-    if (algorithm == RINGWAY_HAPROXY && backend->weight > HAPROXY_MOST_WEIGHT)
+    if (algorithm == RINGWAY_HAPROXY && backend->weight > RINGWAY_MAX_HAPROXY_WEIGHT)
         FAULT(reader, node_place(table, "weight"), "weight may be at most %d with algorithm = \"haproxy\"",
-              HAPROXY_MOST_WEIGHT);
+              RINGWAY_MAX_HAPROXY_WEIGHT);
 }
 
 /* Leaves it to the library to number the backends, and to say whether their placement can be built. */

@@ -107,7 +107,6 @@ struct discovery_config {
     uint64_t interval_ms;
     bool weights;
     struct tls_config tls;
-    struct config_place place;
 };
 
 struct field_config {

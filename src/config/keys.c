@@ -10,12 +10,12 @@ enum argument {
     ARGUMENT_POINTER,
 };
 
-static const struct source {
+static const struct kind_rule {
     const char *name, *example;
     enum argument argument;
     bool is_always_present;
     bool is_public; /* It holds no secret of a client. */
-} sources[] = {
+} kinds[] = {
     [KEY_HEADER] = {"header", "header:X-User-Id", .argument = ARGUMENT_TOKEN},
     [KEY_COOKIE] = {"cookie", "cookie:session", .argument = ARGUMENT_TOKEN},
     [KEY_QUERY] = {"query", "query:user", .argument = ARGUMENT_TEXT},
@@ -56,7 +56,7 @@ static bool parse_pointer(struct key_part *part) {
 /* Returns NULL, or what the source takes. */
 static const char *parse_argument(struct key_part *part, bool has_colon) {
     struct slice argument = part->name;
-    switch (sources[part->kind].argument) {
+    switch (kinds[part->kind].argument) {
     case ARGUMENT_NONE:
         return has_colon ? "nothing after it" : NULL;
     case ARGUMENT_TOKEN:
@@ -67,7 +67,7 @@ static const char *parse_argument(struct key_part *part, bool has_colon) {
         return parse_pointer(part) ? NULL : "a JSON pointer and an optional length from 1";
     default:
         part->name.length = 0;
-        if (!has_colon && sources[part->kind].argument == ARGUMENT_OPTIONAL_NUMBER)
+        if (!has_colon && kinds[part->kind].argument == ARGUMENT_OPTIONAL_NUMBER)
             return NULL;
         return parse_number(argument, &part->number) ? NULL : "a number from 1";
     }
@@ -75,8 +75,8 @@ static const char *parse_argument(struct key_part *part, bool has_colon) {
 
 static const char *unknown_source(struct reader *reader, struct slice name) {
     struct guess guess = {.typed = name};
-    for (size_t i = 0; i < COUNT_OF(sources); i++)
-        guess_offer(&guess, sources[i].name);
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
+        guess_offer(&guess, kinds[i].name);
     if (guess.best)
         return arena_format(&reader->scratch, "%s is no key source; did you mean \"%s\"?",
                             quoted(reader, name), guess.best);
@@ -89,14 +89,14 @@ static const char *unknown_source(struct reader *reader, struct slice name) {
 static const char *parse_part(struct reader *reader, struct slice text, struct key_part *part) {
     bool has_colon = memchr(text.data, ':', text.length);
     struct slice name = slice_trim(slice_split(&text, ':'));
-    for (unsigned kind = 0; kind < COUNT_OF(sources); kind++) {
-        if (!slice_equals_nocase(name, slice_of(sources[kind].name)))
+    for (unsigned kind = 0; kind < COUNT_OF(kinds); kind++) {
+        if (!slice_equals_nocase(name, slice_of(kinds[kind].name)))
             continue;
         *part = (struct key_part){.kind = kind, .name = slice_trim(text)};
         const char *wanted = parse_argument(part, has_colon);
         if (wanted)
-            return arena_format(&reader->scratch, "%s takes %s, as in \"%s\"", sources[kind].name, wanted,
-                                sources[kind].example);
+            return arena_format(&reader->scratch, "%s takes %s, as in \"%s\"", kinds[kind].name, wanted,
+                                kinds[kind].example);
         if (kind == KEY_HEADER)
             part->name = keep_in_lower_case(reader, part->name);
         return NULL;
@@ -126,7 +126,7 @@ const char *read_key(const struct value *value) {
 static bool is_always_present(const struct key_source *key) {
     for (size_t i = 0; i < key->parts.count; i++) {
         const struct key_part *part = &key->parts.items[i];
-        if (!sources[part->kind].is_always_present || part->number)
+        if (!kinds[part->kind].is_always_present || part->number)
             return false;
     }
     return key->parts.count > 0;
@@ -144,6 +144,6 @@ bool config_shows_keys(const struct pool_config *pool) {
     bool all_public = true;
     for (size_t i = 0; i < pool->keys.count; i++)
         for (size_t j = 0; j < pool->keys.items[i].parts.count; j++)
-            all_public &= sources[pool->keys.items[i].parts.items[j].kind].is_public;
+            all_public &= kinds[pool->keys.items[i].parts.items[j].kind].is_public;
     return all_public || pool->show_keys;
 }

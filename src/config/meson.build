@@ -1,9 +1,9 @@
 option_sources = files('describe.c', 'options.c')
 core_sources += option_sources + files(
   'addresses.c',
-  'arena.c',
   'backends.c',
   'config.c',
+  'discovery.c',
   'faults.c',
   'fields.c',
   'fingerprint.c',
@@ -13,7 +13,6 @@ core_sources += option_sources + files(
   'path.c',
   'pools.c',
   'reader.c',
-  'registry.c',
   'routes.c',
   'tree.cpp',
   'values.c',

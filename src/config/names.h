@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "config/arena.h"
+#include "base/arena.h"
 
 #define NAME_ABSENT SIZE_MAX
 

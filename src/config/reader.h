@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/syntax.h"
+#include "base/text.h"
 #include "config/faults.h"
 #include "config/options.h"
 
@@ -65,7 +66,6 @@ const char *read_value(struct reader *reader, const struct option *option, const
 const char *expectation(struct reader *reader, const struct option *option);
 const char *absolute_path(struct reader *reader, const char *path);
 struct slice keep_in_lower_case(struct reader *reader, struct slice text);
-bool has_control_character(struct slice text);
 
 /* words.c */
 

@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "config/arena.h"
+#include "base/arena.h"
 #include "config/place.h"
 
 enum node_kind {

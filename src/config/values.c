@@ -4,13 +4,6 @@
 
 #include "config/reader.h"
 
-bool has_control_character(struct slice text) {
-    for (size_t i = 0; i < text.length; i++)
-        if ((unsigned char)text.data[i] < ' ' || text.data[i] == 0x7f)
-            return true;
-    return false;
-}
-
 const char *absolute_path(struct reader *reader, const char *path) {
     return path[0] == '/' ? path : arena_format(&reader->kept, "%s/%s", reader->folder, path);
 }

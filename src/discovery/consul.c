@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "discovery/registry.h"
 
 struct consul {
@@ -57,7 +58,7 @@ static void consul_start(void *state) {
     buffer_format(&target, "?index=%" PRIu64 "&wait=%ds", consul->index, REGISTRY_WATCH_SECONDS);
     add_escaped(&target, "&tag=", options->tag);
     add_escaped(&target, "&dc=", options->datacenter);
-    request.target = text_format("%.*s", SLICE_FORMAT(buffer_bytes(&target)));
+    request.target = text_from_slice(buffer_bytes(&target));
     buffer_clear(&target);
     registry_send(consul->registry, request);
 }

@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "discovery/poller.h"
 
 enum {
@@ -314,7 +315,7 @@ void dns_use_servers(struct dns *dns, const struct address *servers, size_t coun
         buffer_format(&list, "%s%s", i ? "," : "", servers[i].text);
     if (!slice_equals(buffer_bytes(&list), slice_of(dns->servers))) {
         free(dns->servers);
-        dns->servers = text_format("%.*s", SLICE_FORMAT(buffer_bytes(&list)));
+        dns->servers = text_from_slice(buffer_bytes(&list));
         close_channels(dns);
         struct list interrupted;
         list_move(&dns->asked, &interrupted);

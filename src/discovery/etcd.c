@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "discovery/registry.h"
 
 struct etcd {
@@ -166,7 +167,7 @@ static void etcd_list(void *state, struct listing *listing) {
         struct buffer key = from_base64(slice_of(encoded_key));
         struct buffer value = from_base64(slice_of(json_string_value(encoded_value)));
         struct slice name = slice_after(buffer_bytes(&key), SMALLER(prefix_length, buffer_length(&key)));
-        const char *problem = add_value(listing, name, strip_value(buffer_bytes(&value)));
+        const char *problem = add_value(listing, name, without_padding(buffer_bytes(&value)));
         if (problem)
             listing_skip(listing, buffer_bytes(&key), problem);
         buffer_clear(&key);

@@ -1,19 +1,17 @@
 #include "discovery/listing.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/memory.h"
-#include "discovery/record.h"
+#include "base/text.h"
 
 static const char *check_name(struct slice name) {
     if (name.length >= MEMBER_NAME_SIZE)
         return "its name is too long";
-    for (size_t i = 0; i < name.length; i++)
-        if (iscntrl((unsigned char)name.data[i]))
-            return "its name has a control character";
-    return is_text(name) ? NULL : "its name is not UTF-8";
+    if (has_control_character(name))
+        return "its name has a control character";
+    return is_utf8(name) ? NULL : "its name is not UTF-8";
 }
 
 const char *listing_add(struct listing *listing, struct slice name, struct slice address, double weight) {

@@ -1,16 +1,16 @@
 core_sources += files(
   'dns.c',
-  'endpoint.c',
   'file.c',
   'hosts.c',
   'listing.c',
   'membership.c',
   'poller.c',
   'record.c',
+  'rotation.c',
   'source.c',
   'srv.c',
 )
-core_deps += [dependency('libcares', version: '>=1.18'), dependency('jansson', version: '>=2.14')]
+core_deps += dependency('libcares', version: '>=1.18')
 
 if curl_dep.found()
   core_sources += files('consul.c', 'etcd.c', 'kubernetes.c', 'registry.c')

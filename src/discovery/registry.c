@@ -22,14 +22,14 @@ struct parsing {
 };
 
 struct registry {
-    struct endpoint endpoint;
+    struct rotation rotation;
     struct poller poller;
     CURLM *multi;
     void *context;
     char *default_url;
     const char *default_ca;
 
-    struct call {
+    struct transfer {
         struct registry_request request;
         char *url;
         CURL *easy;
@@ -39,36 +39,36 @@ struct registry {
         size_t scanned; /* So many bytes of `received` hold no line end. */
         struct parsing *parsing;
         char error[CURL_ERROR_SIZE];
-    } call;
+    } transfer;
 };
 
 void registry_cancel(struct registry *registry) {
-    struct call *call = &registry->call;
-    if (call->easy) {
-        curl_multi_remove_handle(registry->multi, call->easy);
-        curl_easy_cleanup(call->easy);
+    struct transfer *transfer = &registry->transfer;
+    if (transfer->easy) {
+        curl_multi_remove_handle(registry->multi, transfer->easy);
+        curl_easy_cleanup(transfer->easy);
     }
-    if (call->parsing)
-        call->parsing->registry = NULL;
-    curl_slist_free_all(call->fields);
-    curl_slist_free_all(call->route);
-    buffer_clear(&call->received);
-    free(call->url);
-    free(call->request.target);
-    json_decref(call->request.body);
-    for (size_t i = 0; i < COUNT_OF(call->request.fields); i++)
-        free(call->request.fields[i]);
-    *call = (struct call){0};
+    if (transfer->parsing)
+        transfer->parsing->registry = NULL;
+    curl_slist_free_all(transfer->fields);
+    curl_slist_free_all(transfer->route);
+    buffer_clear(&transfer->received);
+    free(transfer->url);
+    free(transfer->request.target);
+    json_decref(transfer->request.body);
+    for (size_t i = 0; i < COUNT_OF(transfer->request.fields); i++)
+        free(transfer->request.fields[i]);
+    *transfer = (struct transfer){0};
 }
 
 void registry_fail(struct registry *registry, const char *why) {
-    endpoint_fail(&registry->endpoint, "%s", why);
+    rotation_fail(&registry->rotation, "%s", why);
     registry_cancel(registry);
 }
 
-static long status_of(const struct call *call) {
+static long status_of(const struct transfer *transfer) {
     long status = 0;
-    curl_easy_getinfo(call->easy, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
     return status;
 }
 
@@ -86,9 +86,9 @@ static void on_parsed(uv_work_t *work, int status) {
     struct parsing *parsing = CONTAINER_OF(work, struct parsing, work);
     struct registry *registry = parsing->registry;
     if (registry) {
-        registry->call.parsing = NULL;
+        registry->transfer.parsing = NULL;
         if (parsing->reply)
-            registry->call.request.on_reply(registry->context, parsing->reply);
+            registry->transfer.request.on_reply(registry->context, parsing->reply);
         else
             registry_fail(registry, "the reply is not JSON");
     }
@@ -98,24 +98,25 @@ static void on_parsed(uv_work_t *work, int status) {
 
 static void start_parsing(struct registry *registry) {
     struct parsing *parsing = memory_new(1, sizeof *parsing);
-    *parsing = (struct parsing){.registry = registry, .text = buffer_take(&registry->call.received)};
-    registry->call.parsing = parsing;
+    *parsing = (struct parsing){.registry = registry, .text = buffer_take(&registry->transfer.received)};
+    registry->transfer.parsing = parsing;
     uv_queue_work(registry->poller.loop, &parsing->work, parse_reply, on_parsed);
 }
 
 static void deliver_messages(struct registry *registry) {
-    struct call *call = &registry->call;
-    while (call->request.on_message && buffer_length(&call->received) && status_of(call) == STATUS_OK) {
-        struct slice bytes = buffer_bytes(&call->received);
-        const char *end = memchr(bytes.data + call->scanned, '\n', bytes.length - call->scanned);
-        call->scanned = end ? 0 : bytes.length;
+    struct transfer *transfer = &registry->transfer;
+    while (transfer->request.on_message && buffer_length(&transfer->received) &&
+           status_of(transfer) == STATUS_OK) {
+        struct slice bytes = buffer_bytes(&transfer->received);
+        const char *end = memchr(bytes.data + transfer->scanned, '\n', bytes.length - transfer->scanned);
+        transfer->scanned = end ? 0 : bytes.length;
         if (!end)
             return;
         struct slice line = slice_between(bytes.data, end + 1);
         json_t *message = parse(line);
-        buffer_consume(&call->received, line.length);
+        buffer_consume(&transfer->received, line.length);
         if (message)
-            call->request.on_message(registry->context, message);
+            transfer->request.on_message(registry->context, message);
         else
             registry_fail(registry, "a message of the watch is not JSON");
         json_decref(message);
@@ -123,20 +124,21 @@ static void deliver_messages(struct registry *registry) {
 }
 
 static void on_done(struct registry *registry, CURLcode result) {
-    struct call *call = &registry->call;
-    long status = status_of(call);
+    struct transfer *transfer = &registry->transfer;
+    long status = status_of(transfer);
     if (status && status != STATUS_OK) {
         bool is_denied = status == 401 || status == 403;
-        endpoint_fail(&registry->endpoint, "HTTP status %ld from %.*s%s", status,
-                      (int)strcspn(call->request.target, "?"), call->request.target,
+        rotation_fail(&registry->rotation, "HTTP status %ld from %.*s%s", status,
+                      (int)strcspn(transfer->request.target, "?"), transfer->request.target,
                       is_denied ? "; check the credentials and their rights" : "");
         registry_cancel(registry);
-    } else if (call->total_bytes > MAX_REPLY_BYTES) {
+    } else if (transfer->total_bytes > MAX_REPLY_BYTES) {
         registry_fail(registry, "the reply is larger than 64 MiB");
-    } else if (call->request.on_end && status && (result == CURLE_OK || result == CURLE_OPERATION_TIMEDOUT)) {
-        call->request.on_end(registry->context);
+    } else if (transfer->request.on_end && status &&
+               (result == CURLE_OK || result == CURLE_OPERATION_TIMEDOUT)) {
+        transfer->request.on_end(registry->context);
     } else if (result != CURLE_OK) {
-        registry_fail(registry, call->error[0] ? call->error : curl_easy_strerror(result));
+        registry_fail(registry, transfer->error[0] ? transfer->error : curl_easy_strerror(result));
     } else {
         start_parsing(registry);
     }
@@ -171,11 +173,11 @@ static int on_timer(CURLM *multi, long delay_ms, void *context) {
 }
 
 static size_t on_bytes(char *bytes, size_t size, size_t count, void *context) {
-    struct call *call = context;
-    call->total_bytes += count;
-    if (call->total_bytes > MAX_REPLY_BYTES)
+    struct transfer *transfer = context;
+    transfer->total_bytes += count;
+    if (transfer->total_bytes > MAX_REPLY_BYTES)
         return 0;
-    buffer_append(&call->received, (struct slice){bytes, count});
+    buffer_append(&transfer->received, (struct slice){bytes, count});
     return count;
 }
 
@@ -194,32 +196,33 @@ static void set_tls_options(CURL *easy, const struct tls_config *tls, const char
     curl_easy_setopt(easy, CURLOPT_SSLKEY, tls->key);
 }
 
-static void set_request_options(struct call *call) {
-    const struct registry_request *request = &call->request;
+static void set_request_options(struct transfer *transfer) {
+    const struct registry_request *request = &transfer->request;
     uint64_t timeout_ms = request->timeout_ms ? request->timeout_ms : REGISTRY_REPLY_TIMEOUT_MS;
-    curl_easy_setopt(call->easy, CURLOPT_URL, call->url);
-    curl_easy_setopt(call->easy, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
+    curl_easy_setopt(transfer->easy, CURLOPT_URL, transfer->url);
+    curl_easy_setopt(transfer->easy, CURLOPT_TIMEOUT_MS, (long)timeout_ms);
     for (size_t i = 0; i < COUNT_OF(request->fields); i++)
         if (request->fields[i])
-            call->fields = memory_check(curl_slist_append(call->fields, request->fields[i]));
+            transfer->fields = memory_check(curl_slist_append(transfer->fields, request->fields[i]));
     if (request->body) {
         char *body = memory_check(json_dumps(request->body, JSON_COMPACT));
-        curl_easy_setopt(call->easy, CURLOPT_COPYPOSTFIELDS, body);
+        curl_easy_setopt(transfer->easy, CURLOPT_COPYPOSTFIELDS, body);
         free(body);
-        call->fields = memory_check(curl_slist_append(call->fields, "Content-Type: application/json"));
+        transfer->fields =
+            memory_check(curl_slist_append(transfer->fields, "Content-Type: application/json"));
     }
-    curl_easy_setopt(call->easy, CURLOPT_HTTPHEADER, call->fields);
+    curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->fields);
 }
 
-static void on_found(struct endpoint *endpoint, const struct address *ip_and_port) {
-    struct registry *registry = CONTAINER_OF(endpoint, struct registry, endpoint);
-    struct call *call = &registry->call;
+static void on_found(struct rotation *rotation, const struct address *ip_and_port) {
+    struct registry *registry = CONTAINER_OF(rotation, struct registry, rotation);
+    struct transfer *transfer = &registry->transfer;
     char *route = text_format("::%s", ip_and_port->text);
-    call->route = memory_check(curl_slist_append(NULL, route));
+    transfer->route = memory_check(curl_slist_append(NULL, route));
     free(route);
 
-    CURL *easy = call->easy = memory_check(curl_easy_init());
-    curl_easy_setopt(easy, CURLOPT_CONNECT_TO, call->route);
+    CURL *easy = transfer->easy = memory_check(curl_easy_init());
+    curl_easy_setopt(easy, CURLOPT_CONNECT_TO, transfer->route);
     curl_easy_setopt(easy, CURLOPT_PROXY, "");
     curl_easy_setopt(easy, CURLOPT_PROTOCOLS_STR, "http,https");
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -229,11 +232,11 @@ static void on_found(struct endpoint *endpoint, const struct address *ip_and_por
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPIDLE, (long)KEEPALIVE_SECONDS);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPINTVL, (long)KEEPALIVE_SECONDS);
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, call->error);
+    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, transfer->error);
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_bytes);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, call);
-    set_tls_options(easy, &source_options(endpoint->source)->tls, registry->default_ca);
-    set_request_options(call);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, transfer);
+    set_tls_options(easy, &source_options(rotation->source)->tls, registry->default_ca);
+    set_request_options(transfer);
     curl_multi_add_handle(registry->multi, easy);
 }
 
@@ -245,24 +248,24 @@ static char *url_part(CURLU *url, CURLUPart part) {
 
 void registry_send(struct registry *registry, struct registry_request request) {
     registry_cancel(registry);
-    registry->call.request = request;
-    const char *choice = endpoint_choice(&registry->endpoint);
+    registry->transfer.request = request;
+    const char *choice = rotation_current(&registry->rotation);
     CURLU *url = memory_check(curl_url());
     if (curl_url_set(url, CURLUPART_URL, choice ? choice : registry->default_url, 0) != CURLUE_OK) {
         curl_url_cleanup(url);
-        source_fail(registry->endpoint.source, "the address is not a valid URL");
+        source_fail(registry->rotation.source, "the address is not a valid URL");
         return;
     }
     char *scheme = url_part(url, CURLUPART_SCHEME);
     char *host = url_part(url, CURLUPART_HOST);
     char *port = url_part(url, CURLUPART_PORT);
     char *path = url_part(url, CURLUPART_PATH);
-    const struct tls_config *tls = &source_options(registry->endpoint.source)->tls;
-    /* The URL says only what to ask for and whose certificate to expect. The endpoint says where. */
-    registry->call.url = text_format("%s://%s:%s%s%s", scheme, tls->server_name ? tls->server_name : host,
-                                     port, path[1] ? path : "", request.target);
+    const struct tls_config *tls = &source_options(registry->rotation.source)->tls;
+    /* The URL says only what to ask for and whose certificate to expect. The rotation says where. */
+    registry->transfer.url = text_format("%s://%s:%s%s%s", scheme, tls->server_name ? tls->server_name : host,
+                                         port, path[1] ? path : "", request.target);
     char *host_and_port = text_format("%s:%s", host, port);
-    endpoint_find(&registry->endpoint, host_and_port);
+    rotation_resolve(&registry->rotation, host_and_port);
     free(host_and_port);
     curl_free(scheme);
     curl_free(host);
@@ -273,7 +276,7 @@ void registry_send(struct registry *registry, struct registry_request request) {
 
 const char *registry_field(struct registry *registry, const char *name) {
     struct curl_header *field;
-    CURLHcode result = curl_easy_header(registry->call.easy, name, 0, CURLH_HEADER, -1, &field);
+    CURLHcode result = curl_easy_header(registry->transfer.easy, name, 0, CURLH_HEADER, -1, &field);
     return result == CURLHE_OK ? field->value : "";
 }
 
@@ -287,7 +290,7 @@ char *registry_escape(const char *text) {
 bool registry_read_token(struct registry *registry, const char *path, const char *prefix, char **field) {
     if (!path)
         return true;
-    char *token = source_read_line(registry->endpoint.source, path);
+    char *token = source_read_line(registry->rotation.source, path);
     if (!token)
         return false;
     *field = text_format("%s%s", prefix, token);
@@ -298,7 +301,7 @@ bool registry_read_token(struct registry *registry, const char *path, const char
 struct registry *registry_new(struct source *source, void *context) {
     curl_global_init(CURL_GLOBAL_DEFAULT);
     struct registry *registry = memory_new(1, sizeof *registry);
-    registry->endpoint = (struct endpoint){.source = source, .on_found = on_found};
+    registry->rotation = (struct rotation){.source = source, .on_found = on_found};
     registry->context = context;
     poller_init(&registry->poller, source->loop, on_ready);
     registry->multi = memory_check(curl_multi_init());
@@ -318,7 +321,7 @@ void registry_free(struct registry *registry) {
     registry_cancel(registry);
     curl_multi_cleanup(registry->multi);
     poller_close(&registry->poller);
-    endpoint_close(&registry->endpoint);
+    rotation_close(&registry->rotation);
     free(registry->default_url);
     free(registry);
     curl_global_cleanup();

@@ -4,8 +4,8 @@
  * followed, and the body of an error, which might quote a secret, is never shown. */
 #pragma once
 
-#include "discovery/endpoint.h"
 #include "discovery/record.h"
+#include "discovery/rotation.h"
 
 enum {
     REGISTRY_REPLY_TIMEOUT_MS = 10000,

@@ -4,10 +4,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/line_file.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "discovery/record.h"
+#include "base/text.h"
 
 enum {
     LIST_INTERVAL_MS = 250, /* Each list rebuilds a ring, so a burst of changes gives few. */
@@ -38,7 +39,7 @@ static const char *type_name(const struct source *source) {
 
 static void report(struct source *source, const char *message) {
     snprintf(source->last_error, sizeof source->last_error, "%s", message);
-    if (!is_text(slice_of(source->last_error)))
+    if (!is_utf8(slice_of(source->last_error)))
         for (char *byte = source->last_error; *byte; byte++)
             if (!isascii(*byte))
                 *byte = '?';
@@ -171,6 +172,14 @@ void source_fail(struct source *source, const char *format, ...) {
     source->is_failing = true;
     /* The jitter keeps a fleet from coming back to a registry all at once. */
     source_restart(source, source->backoff_ms - random_number() % (source->backoff_ms / 2));
+}
+
+char *source_read_line(struct source *source, const char *path) {
+    const char *problem;
+    char *line = line_file_read(path, false, &problem);
+    if (!line)
+        source_fail(source, "cannot use %s: %s", path, problem);
+    return line;
 }
 
 void source_restart(struct source *source, uint64_t delay_ms) {

@@ -64,5 +64,7 @@ void source_changed(struct source *source);
 void source_confirm(struct source *source);
 /* The attempt is over. Another starts after a pause that grows. The message must hold no secret. */
 void source_fail(struct source *source, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Reads a file of one line, such as a token, for the caller to free. Returns NULL after source_fail(). */
+char *source_read_line(struct source *source, const char *path);
 /* Calls start() after `delay_ms`, instead of whenever it was due. */
 void source_restart(struct source *source, uint64_t delay_ms);

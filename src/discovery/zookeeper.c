@@ -6,8 +6,9 @@
 #include <zookeeper/zookeeper.h>
 
 #include "base/memory.h"
-#include "discovery/endpoint.h"
+#include "base/text.h"
 #include "discovery/record.h"
+#include "discovery/rotation.h"
 
 enum {
     CONNECT_TIMEOUT_MS = 2000,
@@ -36,7 +37,7 @@ struct session {
 };
 
 struct zookeeper {
-    struct endpoint endpoint;
+    struct rotation rotation;
     struct session *session;
     struct deadline connect_timeout;
     json_t *children;
@@ -187,7 +188,7 @@ static void end_session(struct zookeeper *zookeeper) {
 
 static void fail(struct zookeeper *zookeeper, const char *problem) {
     end_session(zookeeper);
-    endpoint_fail(&zookeeper->endpoint, "%s", problem);
+    rotation_fail(&zookeeper->rotation, "%s", problem);
 }
 
 static void on_wake(uv_async_t *wake) {
@@ -199,7 +200,7 @@ static void on_wake(uv_async_t *wake) {
     if (news) {
         json_decref(zookeeper->children);
         zookeeper->children = news;
-        source_changed(zookeeper->endpoint.source);
+        source_changed(zookeeper->rotation.source);
     }
     if (session->problem)
         fail(zookeeper, session->problem);
@@ -211,10 +212,10 @@ static void on_connect_timeout(struct deadline *deadline) {
         fail(zookeeper, "cannot connect");
 }
 
-static void on_found(struct endpoint *endpoint, const struct address *server) {
-    struct zookeeper *zookeeper = CONTAINER_OF(endpoint, struct zookeeper, endpoint);
-    const struct discovery_config *options = source_options(endpoint->source);
-    char *password = options->user ? source_read_line(endpoint->source, options->password_file) : NULL;
+static void on_found(struct rotation *rotation, const struct address *server) {
+    struct zookeeper *zookeeper = CONTAINER_OF(rotation, struct zookeeper, rotation);
+    const struct discovery_config *options = source_options(rotation->source);
+    char *password = options->user ? source_read_line(rotation->source, options->password_file) : NULL;
     if (options->user && !password)
         return;
     struct session *session = zookeeper->session = memory_new(1, sizeof *session);
@@ -222,7 +223,7 @@ static void on_found(struct endpoint *endpoint, const struct address *server) {
     session->path = text_copy(options->path);
     session->login = password ? text_format("%s:%s", options->user, password) : NULL;
     session->children = json_object();
-    uv_async_init(endpoint->source->loop, &session->wake, on_wake);
+    uv_async_init(rotation->source->loop, &session->wake, on_wake);
     session->wake.data = session;
     free(password);
 
@@ -234,7 +235,7 @@ static void on_found(struct endpoint *endpoint, const struct address *server) {
 
 static void zookeeper_start(void *state) {
     struct zookeeper *zookeeper = state;
-    endpoint_find(&zookeeper->endpoint, endpoint_choice(&zookeeper->endpoint));
+    rotation_resolve(&zookeeper->rotation, rotation_current(&zookeeper->rotation));
 }
 
 static const char *add_json(struct listing *listing, const json_t *record) {
@@ -256,7 +257,7 @@ static const char *add_json(struct listing *listing, const json_t *record) {
 static const char *add_child(struct listing *listing, const json_t *child) {
     if (!json_is_string(child))
         return json_integer_value(child) == ZNOAUTH ? "it may not be read" : "it is larger than 16 KiB";
-    struct slice value = strip_value((struct slice){json_string_value(child), json_string_length(child)});
+    struct slice value = without_padding((struct slice){json_string_value(child), json_string_length(child)});
     if (!slice_starts_with(value, SLICE("{")))
         return listing_add(listing, SLICE_EMPTY, value, 1);
     json_t *record = json_loadb(value.data, value.length, 0, NULL);
@@ -284,7 +285,7 @@ static void *zookeeper_open(struct source *source) {
     static uv_once_t once = UV_ONCE_INIT;
     uv_once(&once, silence_library);
     struct zookeeper *zookeeper = memory_new(1, sizeof *zookeeper);
-    zookeeper->endpoint = (struct endpoint){.source = source, .on_found = on_found};
+    zookeeper->rotation = (struct rotation){.source = source, .on_found = on_found};
     zookeeper->connect_timeout.on_expiry = on_connect_timeout;
     return zookeeper;
 }
@@ -292,7 +293,7 @@ static void *zookeeper_open(struct source *source) {
 static void zookeeper_stop(void *state) {
     struct zookeeper *zookeeper = state;
     end_session(zookeeper);
-    endpoint_close(&zookeeper->endpoint);
+    rotation_close(&zookeeper->rotation);
     json_decref(zookeeper->children);
     free(zookeeper);
 }

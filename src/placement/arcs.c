@@ -2,6 +2,14 @@
 
 #include "placement/internal.h"
 
+double ringway_position_of(const struct ringway_placement *placement, const void *key, size_t length) {
+    return (double)ringway_scheme_key(&placement->options, key, length) * 0x1p-64;
+}
+
+size_t ringway_owner_at(const struct ringway_placement *placement, double position) {
+    return ringway_walk_owner(placement, (uint64_t)(position * (double)CIRCLE_LENGTH) << RANK_BITS);
+}
+
 static size_t member_at(const struct arcs *arcs) {
     return arcs->placement->members[rank_of(arcs->placement->circle.points[arcs->at])];
 }

@@ -1,7 +1,12 @@
-/* Cuts a placement's circle into the stretches that each member serves. Not for rendezvous. */
+/* A placement's circle, measured from 0 to 1, and the stretches that each member serves. Not for rendezvous.
+ */
 #pragma once
 
 #include <ringway/placement.h>
+
+double ringway_position_of(const struct ringway_placement *placement, const void *key, size_t length);
+/* The owner of a position below 1. There must be a member. */
+size_t ringway_owner_at(const struct ringway_placement *placement, double position);
 
 struct arcs {
     double end;    /* Of the current arc, as a part of the circle. It starts where the last one ended. */

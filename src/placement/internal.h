@@ -5,6 +5,7 @@
  *   circle.c       builds and indexes the sorted points of those three
  *   walk.c         goes round the circle from a key
  *   rendezvous.c   scores the members, and has no circle
+ *   arcs.c         measures the circle
  *   placement.c    the public functions */
 #pragma once
 

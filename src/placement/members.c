@@ -10,7 +10,6 @@
 #include "placement/internal.h"
 
 enum {
-    HAPROXY_MAX_WEIGHT = 256,
     HAPROXY_ID_MASK = (1 << 20) - 1, /* Higher bits are lost when an id is multiplied by 4096. */
 };
 
@@ -34,9 +33,9 @@ static bool check_member(enum ringway_algorithm algorithm, const struct ringway_
         return refuse(error, at, "a weight must be above 0 and at most %.0f", RINGWAY_MAX_WEIGHT);
     if (algorithm == RINGWAY_NGINX && weight != floor(weight))
         return refuse(error, at, "under nginx placement a weight must be a whole number");
-    if (algorithm == RINGWAY_HAPROXY && (weight != floor(weight) || weight > HAPROXY_MAX_WEIGHT))
+    if (algorithm == RINGWAY_HAPROXY && (weight != floor(weight) || weight > RINGWAY_MAX_HAPROXY_WEIGHT))
         return refuse(error, at, "under haproxy placement a weight must be a whole number up to %d",
-                      HAPROXY_MAX_WEIGHT);
+                      RINGWAY_MAX_HAPROXY_WEIGHT);
     return true;
 }
 

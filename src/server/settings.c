@@ -2,42 +2,24 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <unistd.h>
 
+#include "base/line_file.h"
 #include "server/host.h"
 #include "server/server.h"
 
-enum {
-    TOKEN_MAX = 4 * KIB
-};
-
 static char *load_token(const struct config *config, struct faults *faults) {
-    const char *path = config->admin.token_file;
-    char text[TOKEN_MAX];
-    FILE *file = fopen(path, "re");
-    struct slice token = {text, file ? fread(text, 1, sizeof text, file) : 0};
-    const char *problem = !file || ferror(file)         ? strerror(errno)
-                          : token.length == sizeof text ? "it is over 4 KiB"
-                                                        : NULL;
-    if (file)
-        fclose(file);
-
-    if (slice_starts_with(token, SLICE("\xef\xbb\xbf")))
-        token = slice_after(token, 3);
-    while (token.length && strchr("\r\n \t", slice_end(token)[-1]))
-        token.length--;
-    token = slice_trim(token);
-    for (size_t i = 0; i < token.length && !problem; i++)
-        if (token.data[i] <= ' ' || token.data[i] > '~')
+    const char *path = config->admin.token_file, *problem;
+    char *token = line_file_read(path, true, &problem);
+    for (const char *at = token; at && *at && !problem; at++)
+        if (*at <= ' ' || *at > '~')
             problem = "it has more than one word, or a character that is not ASCII";
-    if (problem || !token.length) {
-        faults_add(faults, config->path, config->admin.token_place,
-                   "cannot use the token file %s: %s; name a file that holds the token alone", path,
-                   problem ? problem : "it is empty");
-        return NULL;
-    }
-    return text_format("%.*s", SLICE_FORMAT(token));
+    if (!problem)
+        return token;
+    faults_add(faults, config->path, config->admin.token_place,
+               "cannot use the token file %s: %s; name a file that holds the token alone", path, problem);
+    free(token);
+    return NULL;
 }
 
 static struct settings *load_files(const struct config *config, struct faults *faults) {

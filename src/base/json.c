@@ -1,4 +1,4 @@
-#include "admin/json.h"
+#include "base/json.h"
 
 #include <math.h>
 
@@ -42,6 +42,10 @@ static void append_with(struct buffer *out, json_t *value, size_t flags) {
 
 void append_json(struct buffer *out, json_t *value) {
     append_with(out, value, JSON_ENCODE_ANY);
+}
+
+void append_indented_json(struct buffer *out, json_t *value) {
+    append_with(out, value, JSON_INDENT(2));
 }
 
 void append_open_json(struct buffer *out, json_t *object) {

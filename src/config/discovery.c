@@ -107,7 +107,6 @@ static void finish_path(struct reader *reader, const struct node *table, struct 
 void finish_discovery(struct reader *reader, const struct node *table, struct discovery_config *discovery) {
     if (discovery->type == DISCOVERY_NONE)
         return;
-    discovery->place = table->place;
     check_options(reader, table, discovery->type);
     if (discovery->type == DISCOVERY_ETCD || discovery->type == DISCOVERY_ZOOKEEPER)
         check_pair(reader, table, "user", "password_file");

@@ -1,4 +1,4 @@
-/* Values for the admin API's JSON. */
+/* Makes JSON values, and writes them to buffers. */
 #pragma once
 
 #include <jansson.h>
@@ -13,6 +13,7 @@ json_t *bytes_json(struct slice bytes);
 /* The same, and null for NULL. */
 json_t *text_json(const char *text);
 
-/* Both take over the value. The second leaves the object open, so that more members can follow. */
+/* These take over the value. The last leaves the object open, so that more members can follow. */
 void append_json(struct buffer *out, json_t *value);
+void append_indented_json(struct buffer *out, json_t *value);
 void append_open_json(struct buffer *out, json_t *object);
