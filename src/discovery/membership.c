@@ -2,17 +2,13 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "config/names.h"
 #include "discovery/hosts.h"
 #include "discovery/source.h"
 
 enum {
     COALESCE_MS = 20,
     LOOKUP_PATIENCE_MS = 500, /* How long a new list waits for its new hostnames, which would be down. */
-};
-
-struct members {
-    struct member *items;
-    size_t count, capacity;
 };
 
 struct membership {
@@ -27,11 +23,25 @@ struct membership {
     uint64_t patient_until_ms;
 
     /* These three change together. */
-    struct members list;
+    struct member_list *list;
     bool is_settled, is_known;
 };
 
-static struct member *members_add(struct members *list, const struct member_config *config) {
+static struct member_list *member_list_new(size_t capacity) {
+    struct member_list *list = memory_new(1, sizeof *list);
+    *list = (struct member_list){
+        .references = 1, .items = memory_resize(NULL, capacity, sizeof *list->items), .capacity = capacity};
+    return list;
+}
+
+void member_list_release(struct member_list *list) {
+    if (!list || --list->references)
+        return;
+    free(list->items);
+    free(list);
+}
+
+static struct member *members_add(struct member_list *list, const struct member_config *config) {
     if (list->count == list->capacity) {
         list->capacity = LARGER(2 * list->capacity, 1);
         list->items = memory_resize(list->items, list->capacity, sizeof *list->items);
@@ -49,14 +59,14 @@ static bool member_equals(const struct member *a, const struct member *b) {
     return equal;
 }
 
-static bool members_equal(const struct members *a, const struct members *b) {
+static bool members_equal(const struct member_list *a, const struct member_list *b) {
     bool equal = a->count == b->count;
     for (size_t i = 0; equal && i < a->count; i++)
         equal = member_equals(&a->items[i], &b->items[i]);
     return equal;
 }
 
-static struct member *add_named_host(struct members *list, const struct member_config *config) {
+static struct member *add_named_host(struct member_list *list, const struct member_config *config) {
     struct member *member = members_add(list, config);
     struct slice host = address_host(&config->address);
     if (slice_end(host)[-1] == '.')
@@ -69,7 +79,7 @@ static void add_socket(struct member *member, enum family family, const struct i
     member->sockets[member->socket_count++] = socket_from_ip(family, ip, member->config.address.port);
 }
 
-static void add_each_address(struct members *list, const struct member_config *config,
+static void add_each_address(struct member_list *list, const struct member_config *config,
                              const struct host_addresses *found) {
     enum family family = found->families[FAMILY_V4].count ? FAMILY_V4 : FAMILY_V6;
     /* One member past the limit is enough to have the list refused. */
@@ -82,7 +92,7 @@ static void add_each_address(struct members *list, const struct member_config *c
 }
 
 /* Adds the members that one backend of the config or the source stands for. */
-static void add_backend(struct membership *membership, struct members *list,
+static void add_backend(struct membership *membership, struct member_list *list,
                         const struct member_config *config, bool is_absolute) {
     if (config->address.kind != ADDRESS_HOSTNAME) {
         struct member *member = members_add(list, config);
@@ -108,57 +118,57 @@ static void add_backend(struct membership *membership, struct members *list,
     }
 }
 
-/* Orders indexes of members by name, and those of one name by their place in the list. */
-static int compare_places(const void *left, const void *right, void *items) {
-    size_t a = *(const size_t *)left;
-    size_t b = *(const size_t *)right;
-    const struct member *members = items;
-    int order = strcmp(members[a].config.name, members[b].config.name);
-    return order ? order : (a > b) - (a < b);
-}
-
-/* Keeps the first member of each name: the static ones in their order, then the others by name. */
-static struct members arrange(const struct members *all, size_t static_count) {
-    size_t *by_name = memory_new(all->count, sizeof *by_name);
-    bool *is_repeat = memory_new(all->count, sizeof *is_repeat);
+/* Keeps the first member of each name: the static ones in their order, then the others by name. Takes over
+ * `all`, and mostly finds it so already. That saves a copy, whose fresh pages cost more than the rest of an
+ * update. */
+static struct member_list *arrange(struct member_list *all, size_t static_count) {
+    struct arena scratch = {0};
+    const char **texts = arena_new(&scratch, all->count, sizeof *texts);
     for (size_t i = 0; i < all->count; i++)
-        by_name[i] = i;
-    qsort_r(by_name, all->count, sizeof *by_name, compare_places, all->items);
-    for (size_t i = 1; i < all->count; i++)
-        is_repeat[by_name[i]] =
-            strcmp(all->items[by_name[i - 1]].config.name, all->items[by_name[i]].config.name) == 0;
+        texts[i] = all->items[i].config.name;
+    struct names names = names_index(&scratch, texts, all->count);
 
-    struct members list = {.items = memory_resize(NULL, all->count, sizeof *list.items)};
+    size_t *kept = arena_new(&scratch, all->count, sizeof *kept), count = 0;
     for (size_t i = 0; i < static_count; i++)
-        if (!is_repeat[i])
-            list.items[list.count++] = all->items[i];
-    for (size_t i = 0; i < all->count; i++)
-        if (by_name[i] >= static_count && !is_repeat[by_name[i]])
-            list.items[list.count++] = all->items[by_name[i]];
-    free(by_name);
-    free(is_repeat);
+        if (names_find(&names, texts[i]) == i)
+            kept[count++] = i;
+    for (size_t i = 0; i < all->count; i++) {
+        size_t at = names.sorted[i];
+        if (at >= static_count && (i == 0 || strcmp(texts[names.sorted[i - 1]], texts[at]) != 0))
+            kept[count++] = at;
+    }
+
+    bool is_in_order = true;
+    for (size_t i = 0; i < count; i++)
+        is_in_order &= kept[i] == i;
+    struct member_list *list = all;
+    if (!is_in_order) {
+        list = member_list_new(count);
+        for (size_t i = 0; i < count; i++)
+            list->items[i] = all->items[kept[i]];
+        member_list_release(all);
+    }
+    list->count = count;
+    arena_clear(&scratch);
     return list;
 }
 
 /* Also makes `hosts` follow just the hostnames that are in use. */
-static struct members compose(struct membership *membership) {
+static struct member_list *compose(struct membership *membership) {
     const struct pool_config *pool = membership->pool;
     const struct listing *listing = membership->source ? &membership->source->listing : &(struct listing){0};
-    struct members all = {.capacity = pool->backends.count + listing->count};
-    all.items = memory_resize(NULL, all.capacity, sizeof *all.items);
+    struct member_list *all = member_list_new(pool->backends.count + listing->count);
     for (size_t i = 0; i < pool->backends.count; i++)
-        add_backend(membership, &all, &pool->backends.items[i], false);
-    size_t static_count = all.count;
+        add_backend(membership, all, &pool->backends.items[i], false);
+    size_t static_count = all->count;
     for (size_t i = 0; i < listing->count; i++)
-        add_backend(membership, &all, &listing->items[i], listing->hostnames_are_absolute);
+        add_backend(membership, all, &listing->items[i], listing->hostnames_are_absolute);
     hosts_sweep(membership->hosts);
-    struct members list = arrange(&all, static_count);
-    free(all.items);
-    return list;
+    return arrange(all, static_count);
 }
 
 /* Cuts `list` short where the placement is full. Returns NULL, or the limit that it passed. */
-static const char *cut_to_fit(const struct pool_config *pool, struct members *list) {
+static const char *cut_to_fit(const struct pool_config *pool, struct member_list *list) {
     struct room room = ROOM_WHOLE;
     for (size_t i = 0; i < list->count; i++) {
         const char *limit = room_take(&room, pool, list->items[i].config.weight);
@@ -170,8 +180,8 @@ static const char *cut_to_fit(const struct pool_config *pool, struct members *li
     return NULL;
 }
 
-static void replace_list(struct membership *membership, struct members list) {
-    free(membership->list.items);
+static void replace_list(struct membership *membership, struct member_list *list) {
+    member_list_release(membership->list);
     membership->list = list;
 }
 
@@ -189,25 +199,25 @@ static bool update_flags(struct membership *membership) {
 static void on_update(struct deadline *deadline) {
     struct membership *membership = CONTAINER_OF(deadline, struct membership, next_update);
     bool was_waiting = !hosts_are_settled(membership->hosts);
-    struct members list = compose(membership);
+    struct member_list *list = compose(membership);
     if (!hosts_are_settled(membership->hosts)) {
         if (!was_waiting)
             membership->patient_until_ms = clock_now_ms() + LOOKUP_PATIENCE_MS;
         if (clock_now_ms() < membership->patient_until_ms) {
             deadline_set(deadline, COALESCE_MS);
-            free(list.items);
+            member_list_release(list);
             return;
         }
     }
-    const char *limit = cut_to_fit(membership->pool, &list);
+    const char *limit = cut_to_fit(membership->pool, list);
     if (limit)
         log_warning("pool %s: keeping its backends, since their hostnames now give more than %s",
                     membership->pool->name, limit);
-    bool changed = !limit && !members_equal(&list, &membership->list);
+    bool changed = !limit && !members_equal(list, membership->list);
     if (changed)
         replace_list(membership, list);
     else
-        free(list.items);
+        member_list_release(list);
     if (update_flags(membership) || changed)
         membership->on_change(membership->context);
 }
@@ -243,11 +253,11 @@ void membership_configure(struct membership *membership, const struct config *co
     }
 
     /* The last list was made for other settings, so there is none to fall back on. */
-    struct members list = compose(membership);
-    const char *limit = cut_to_fit(pool, &list);
+    struct member_list *list = compose(membership);
+    const char *limit = cut_to_fit(pool, list);
     if (limit)
         log_error("pool %s: using only its first %zu backends, since it may have at most %s", pool->name,
-                  list.count, limit);
+                  list->count, limit);
     replace_list(membership, list);
     update_flags(membership);
 }
@@ -257,13 +267,13 @@ void membership_close(struct membership *membership) {
     source_free(membership->source);
     hosts_free(membership->hosts);
     dns_free(membership->dns);
-    free(membership->list.items);
+    member_list_release(membership->list);
     free(membership);
 }
 
-const struct member *membership_list(struct membership *membership, size_t *count) {
-    *count = membership->list.count;
-    return membership->list.items;
+struct member_list *membership_list(struct membership *membership) {
+    membership->list->references++;
+    return membership->list;
 }
 
 bool membership_is_settled(const struct membership *membership) {

@@ -9,6 +9,16 @@
 
 struct membership;
 
+/* Never changes once it is shared, so any thread may read it. */
+struct member_list {
+    size_t references;
+    struct member *items;
+    size_t count, capacity;
+};
+
+/* Takes NULL. */
+void member_list_release(struct member_list *list);
+
 struct discovery_status {
     enum discovery_type type; /* DISCOVERY_NONE if the pool has no source. */
     const char *state;        /* "starting", "ok" or "failing". */
@@ -28,8 +38,8 @@ void membership_configure(struct membership *membership, const struct config *co
 /* Frees it, perhaps later in the loop. No callback follows. */
 void membership_close(struct membership *membership);
 
-/* Names are distinct, and the list is within the placement's limits. Valid until the loop next runs. */
-const struct member *membership_list(struct membership *membership, size_t *count);
+/* Names are distinct, and the list is within the placement's limits. The caller gets a reference. */
+struct member_list *membership_list(struct membership *membership);
 /* Whether every hostname and the source have answered or failed at least once. */
 bool membership_is_settled(const struct membership *membership);
 /* Whether the source, if there is one, has ever given a list. */

@@ -108,38 +108,39 @@ static uint64_t *compute_new_points(const struct ringway_placement *placement,
     return end;
 }
 
-/* Ranks follow names in both placements, so renumbered points stay sorted. `out` catches up with `added`
- * when the last old point is written, which leaves the remaining new ones where they belong. */
-static void merge_old_points(uint64_t *out, const uint64_t *added, const struct circle *old,
-                             const uint16_t *new_ranks) {
-    for (const uint64_t *at = old->points, *end = at + old->count; at < end; at++) {
-        uint64_t rank = new_ranks[rank_of(*at)];
+/* Writes a point, and notes it in the index while it is at hand: another pass would go to memory again. */
+static inline void append_point(struct circle *circle, uint64_t point) {
+    circle->points[circle->count++] = point;
+    circle->index[(point >> (64 - circle->index_bits)) + 1] = (uint32_t)circle->count;
+}
+
+/* Ranks follow names in both placements, so renumbered points stay sorted. The writing never overtakes
+ * `added`, which is the tail of the same array. */
+static void merge_points(const struct circle *circle, const uint64_t *added, const struct circle *old,
+                         const uint16_t *new_ranks) {
+    struct circle merged = {
+        .points = circle->points, .index = circle->index, .index_bits = circle->index_bits};
+    for (size_t i = 0, count = old->count; i < count; i++) {
+        uint64_t rank = new_ranks[rank_of(old->points[i])];
         if (rank == NO_RANK)
             continue;
-        uint64_t point = (*at & ~(uint64_t)RANK_MASK) | rank;
+        uint64_t point = (old->points[i] & ~(uint64_t)RANK_MASK) | rank;
         while (*added < point)
-            *out++ = *added++;
-        *out++ = point;
+            append_point(&merged, *added++);
+        append_point(&merged, point);
     }
+    while (merged.count < circle->count)
+        append_point(&merged, *added++);
+
+    for (size_t slot = 1; slot <= (size_t)1 << merged.index_bits; slot++)
+        if (merged.index[slot] == 0)
+            merged.index[slot] = merged.index[slot - 1];
 }
 
-static bool build_index(struct circle *circle) {
-    circle->index_bits = bits_for(circle->count / POINTS_PER_INDEX_SLOT);
-    size_t slots = (size_t)1 << circle->index_bits;
-    unsigned shift = 64 - circle->index_bits;
-    uint32_t *index = circle->index = calloc(slots + 1, sizeof *index);
-    if (!index)
-        return false;
-    for (size_t i = 0; i < circle->count; i++)
-        index[(circle->points[i] >> shift) + 1] = (uint32_t)i + 1;
-    for (size_t slot = 1; slot <= slots; slot++)
-        if (index[slot] == 0)
-            index[slot] = index[slot - 1];
-    return true;
-}
-
+/* Only a mapping of whole huge pages is aligned to them. */
 static size_t mapping_size(const struct circle *circle) {
-    return (circle->count + 1) * sizeof *circle->points;
+    size_t size = (circle->count + 1) * sizeof *circle->points;
+    return size < HUGE_PAGE_SIZE ? size : (size + HUGE_PAGE_SIZE - 1) / HUGE_PAGE_SIZE * HUGE_PAGE_SIZE;
 }
 
 /* A mapping of its own returns to the system when the ring is replaced. Huge pages spare a build most of its
@@ -164,7 +165,9 @@ bool ringway_circle_build(struct ringway_placement *placement, const struct ring
     struct circle *circle = &placement->circle;
     for (size_t rank = 0; rank < placement->count; rank++)
         circle->count += placement->entries[rank].point_count;
-    if (!map_points(circle))
+    circle->index_bits = bits_for(circle->count / POINTS_PER_INDEX_SLOT);
+    circle->index = calloc(((size_t)1 << circle->index_bits) + 1, sizeof *circle->index);
+    if (!circle->index || !map_points(circle))
         return false;
     uint16_t *new_ranks = calloc(previous->count + 1, sizeof *new_ranks);
     if (!new_ranks)
@@ -173,10 +176,10 @@ bool ringway_circle_build(struct ringway_placement *placement, const struct ring
     uint64_t *end = circle->points + circle->count;
     uint64_t *added = compute_new_points(placement, previous, new_ranks, end);
     bool sorted = sort_points(added, (size_t)(end - added));
-    if (sorted && previous->count)
-        merge_old_points(circle->points, added, &previous->circle, new_ranks);
+    if (sorted)
+        merge_points(circle, added, &previous->circle, new_ranks);
     free(new_ranks);
-    return sorted && build_index(circle);
+    return sorted;
 }
 
 void ringway_circle_free(struct circle *circle) {

@@ -33,8 +33,7 @@ struct generation {
 };
 
 struct build {
-    struct member *members; /* NULL if the pool has not changed. */
-    size_t count;
+    struct member_list *members; /* NULL if the pool has not changed. */
     struct roster *previous;
 };
 
@@ -112,7 +111,7 @@ static void retire(struct generation *generation) {
 static void on_applied(struct task *task) {
     for (size_t i = 0; i < pool_count(&self.live); i++) {
         roster_release(self.builds[i].previous);
-        free(self.builds[i].members);
+        member_list_release(self.builds[i].members);
     }
     free(self.builds);
     free(self.snapshot.rosters);
@@ -175,8 +174,8 @@ static void build_rosters(uv_work_t *work) {
         const struct build *build = &self.builds[i];
         if (build->members)
             self.snapshot.rosters[i] =
-                roster_new(build->previous, build->members, build->count, pool_config(&self.target, i),
-                           self.target.settings->pool_tls[i]);
+                roster_new(build->previous, build->members->items, build->members->count,
+                           pool_config(&self.target, i), self.target.settings->pool_tls[i]);
     }
 }
 
@@ -204,10 +203,7 @@ static void begin_round(struct task *task) {
         self.has_all_members &= membership_is_known(keeper->membership);
         if (!keeper->changed)
             continue;
-        const struct member *members = membership_list(keeper->membership, &build->count);
-        build->members = memory_new(build->count, sizeof *members);
-        if (build->count)
-            memcpy(build->members, members, build->count * sizeof *members);
+        build->members = membership_list(keeper->membership);
         build->previous = keeper->roster; /* Its reference passes to the round. */
         keeper->changed = false;
     }
