@@ -215,6 +215,13 @@ def test_unusable_key_files_are_refused(save, data, words):
     assert words in done.stderr
 
 
+def test_json_keeps_every_character_of_keys_and_names(save):
+    name, keys = 'caf\u00e9 "a"', [f"a{chr(code)}b" for code in [*range(1, 130), 0x2028, 0x1f600]]
+    config = save(pool([member(name)], key="query:k"))
+    answers = succeed("route", "--json", config, *keys).rstrip("\n").split("\n")
+    assert list(map(json.loads, answers)) == [{"key": key, "owner": name, "order": [name]} for key in keys]
+
+
 def test_any_bytes_make_a_key(save):
     config, data = save(pool("a", key="query:k")), b" a\tb\\\n\xff\x00\n" + b"k" * 2**20
     assert route_bytes(config, data).stdout == b" a\\tb\\\\\ta\n\xff\x00\ta\n" + b"k" * 2**20 + b"\ta\n"
