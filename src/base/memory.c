@@ -73,6 +73,7 @@ void *block_take(size_t size) {
         return memory_check(malloc(size));
     struct spare *block = shelves[shift].first;
     shelves[shift].first = block->next;
+    __builtin_prefetch(block->next, 1);
     shelves[shift].bytes -= size;
     return block;
 }

@@ -24,30 +24,44 @@ static const struct known_field known_fields[][3] = {
     [17] = {{"transfer-encoding", FIELD_TRANSFER_ENCODING}, {"x-forwarded-proto", FIELD_FORWARDED_PROTO}},
 };
 
-/* In a token, setting this bit lowers a letter, leaves a dash, and makes nothing else either of those. */
-enum {
-    LOWER_CASE_BIT = 0x20
-};
+/* In a token, setting bit 5 of a byte lowers a letter, leaves a dash, and makes nothing else either of those.
+ */
+static inline bool equals_at(const char *name, const char *known, size_t at, size_t width) {
+    uint64_t a = 0, b = 0, bits = UINT64_C(0x2020202020202020);
+    memcpy(&a, name + at, width);
+    memcpy(&b, known + at, width);
+    return (a | bits) == (b | bits);
+}
 
-static enum field_kind match_known(const struct known_field *known, struct slice name) {
-    size_t i = 0;
-    while (i < name.length && (name.data[i] | LOWER_CASE_BIT) == known->name[i])
-        i++;
-    if (i == name.length)
-        return known->kind;
+/* Compares whole words, which may overlap. */
+static bool is_named(struct slice name, const char *known) {
+    if (name.length < 4)
+        return equals_at(name.data, known, 0, 2);
+    if (name.length < 8)
+        return equals_at(name.data, known, 0, 4) && equals_at(name.data, known, name.length - 4, 4);
+    return equals_at(name.data, known, 0, 8) && equals_at(name.data, known, name.length / 2 - 4, 8) &&
+           equals_at(name.data, known, name.length - 8, 8);
+}
+
+static bool is_alias(struct slice name, const struct known_field *known) {
     if (known->kind < FIELD_FORWARDED_FOR || known->kind > FIELD_FORWARDED_OTHER)
-        return FIELD_OTHER;
-    while (i < name.length && (name.data[i] == '_' ? '-' : name.data[i] | LOWER_CASE_BIT) == known->name[i])
-        i++;
-    return i == name.length ? FIELD_FORWARDED_ALIAS : FIELD_OTHER;
+        return false;
+    for (size_t i = 0; i < name.length; i++)
+        if ((name.data[i] == '_' ? '-' : ascii_lower(name.data[i])) != known->name[i])
+            return false;
+    return true;
 }
 
 enum field_kind field_kind_of(struct slice name) {
-    enum field_kind kind = FIELD_OTHER;
-    if (name.length < COUNT_OF(known_fields))
-        for (const struct known_field *known = known_fields[name.length]; known->name && !kind; known++)
-            kind = match_known(known, name);
-    return kind;
+    if (name.length >= COUNT_OF(known_fields))
+        return FIELD_OTHER;
+    for (const struct known_field *known = known_fields[name.length]; known->name; known++) {
+        if (is_named(name, known->name))
+            return known->kind;
+        if (is_alias(name, known))
+            return FIELD_FORWARDED_ALIAS;
+    }
+    return FIELD_OTHER;
 }
 
 const struct field *fields_find(struct fields fields, enum field_kind kind) {

@@ -39,6 +39,7 @@ struct sock {
     uint32_t sent_at_ms; /* The low bits of the clock. */
     uint8_t receive_error, send_error;
     uint8_t operations; /* In the kernel. */
+    uint8_t sends;      /* Up to a few. */
     uint8_t window;     /* When it was last read from. */
     int8_t read_trend;  /* Counts large reads up and small ones down. */
 
@@ -46,7 +47,7 @@ struct sock {
     bool connecting : 1, connect_armed : 1;
     bool paused : 1, reoffer : 1, input_ended : 1, end_reported : 1;
     bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
-    bool receive_armed : 1, receive_cancelled : 1, receive_limited : 1;
+    bool receive_armed : 1, receive_cancelled : 1, receive_limited : 1, registered : 1;
     bool last_read_large : 1, last_read_spliced : 1;
     bool has_sent : 1, report_sent : 1, send_armed : 1;
     bool shutdown_wanted : 1, shutdown_done : 1;

@@ -11,6 +11,7 @@
 #include <liburing.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "io/driver.h"
@@ -28,6 +29,8 @@ enum {
     FULL_READS_TO_ENTER_BULK = 4,
     SMALL_READS_TO_LEAVE_BULK = 16,
     ACCEPTS_IN_FLIGHT = 8,
+    SENDS_TO_REGISTER = 16,
+    TABLE_SIZE_MAX = 16384,
 
     BATCH_SIZE = 64,
     BATCH_WAIT_US = 200,
@@ -61,6 +64,7 @@ static _Thread_local struct {
     struct io_uring_buf_ring *lender;
     char *buffers;
     unsigned buffer_count, multishot_limit;
+    int table_size;
     unsigned sends; /* Submitted in this turn. */
     struct window {
         uint64_t number;
@@ -123,7 +127,15 @@ static int register_buffers(void) {
 
 /* ---- Socks ---- */
 
+/* A registered descriptor spares each operation a lookup, which repays a connection that lasts. Its place in
+ * the table is its number. */
+static void register_descriptor(struct sock *sock) {
+    sock->registered = sock->fd < state.table_size &&
+                       io_uring_register_files_update(&state.ring, (unsigned)sock->fd, &sock->fd, 1) == 1;
+}
+
 static void submit_for(struct sock *sock, struct io_uring_sqe *sqe, enum operation operation) {
+    sqe->flags |= sock->registered ? IOSQE_FIXED_FILE : 0;
     sqe->user_data = tag(sock, operation);
     sock->operations++;
 }
@@ -162,6 +174,8 @@ static void update_sock(struct sock *sock) {
         poll_sock(sock, POLLOUT, CONNECT);
     }
     if (buffer_length(&sock->sending) && !sock->send_armed) {
+        if (sock->sends < SENDS_TO_REGISTER && ++sock->sends == SENDS_TO_REGISTER)
+            register_descriptor(sock);
         struct slice bytes = buffer_bytes(&sock->sending);
         struct io_uring_sqe *sqe = next_submission();
         io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock));
@@ -183,6 +197,11 @@ static void close_sock(struct sock *sock) {
         cancel(sock, SEND);
     if (sock->receive_armed && !sock->receive_cancelled)
         cancel(sock, sock->polled ? POLL_INPUT : RECEIVE);
+    if (sock->registered) {
+        struct io_uring_sqe *sqe = next_submission();
+        io_uring_prep_close_direct(sqe, (unsigned)sock->fd);
+        ignore_result(sqe);
+    }
     /* Through the ring, so that the number is not reused before earlier submissions have named it. */
     struct io_uring_sqe *sqe = next_submission();
     io_uring_prep_close(sqe, sock->fd);
@@ -296,7 +315,7 @@ static void on_accept(struct accept_slot *slot, int result) {
 
 static void complete(const struct io_uring_cqe *cqe) {
     enum operation operation = cqe->user_data & OPERATION_BITS;
-    void *object = (void *)(uintptr_t)(cqe->user_data - operation); // NOLINT(performance-no-int-to-ptr)
+    void *object = (void *)(uintptr_t)(cqe->user_data - operation);
     if (operation == WAKE_LIBUV) {
         state.libuv_ready = true;
         state.libuv_watched = false;
@@ -375,11 +394,14 @@ static int open_loop(void) {
     int error = -io_uring_queue_init_params(SUBMISSIONS, &state.ring, &parameters);
     if (!error && (error = register_buffers()))
         close_loop();
-    if (!error)
-        io_uring_register_ring_fd(&state.ring);
+    if (error)
+        return error;
+    io_uring_register_ring_fd(&state.ring);
+    state.table_size = SMALLER(getdtablesize(), TABLE_SIZE_MAX);
+    io_uring_register_files_sparse(&state.ring, (unsigned)state.table_size);
     state.libuv_watched = false;
     state.multishot_limit = MULTISHOT_LIMIT;
-    return error;
+    return 0;
 }
 
 const struct driver uring_driver = {

@@ -107,7 +107,7 @@ static bool read_first_line(struct slice input, line_reader *read_line, struct h
     struct slice rest = input;
     struct slice line = slice_split(&rest, '\n');
     piece->used = input.length - rest.length;
-    piece->head = (struct head){0};
+    piece->head = (struct head){.host = SLICE_EMPTY};
     if (!line.length || slice_end(line)[-1] != '\r')
         return refuse(piece, 400, "a line does not end in CRLF");
     return read_line(slice_first(line, line.length - 1), piece);

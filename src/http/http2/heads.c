@@ -53,6 +53,7 @@ static void read_pseudo_field(struct head *head, struct slice name, struct slice
 static bool read_fields(const struct field_block *block, struct head *head) {
     bool consistent = true;
     head->version = HTTP_2;
+    head->host = SLICE_EMPTY;
     head->text = buffer_bytes(&block->text);
     for (struct slice rest = buffer_bytes(&block->text); rest.length;) {
         struct lengths lengths;
