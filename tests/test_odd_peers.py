@@ -1,5 +1,6 @@
 """Peers that stop halfway, go silent, or use corners of TLS and HTTP/2."""
 
+import contextlib
 import hmac
 import itertools
 import json
@@ -160,7 +161,7 @@ def test_a_client_cannot_pile_up_tls_alerts(lab):
     session.read_to_reset()
 
 
-def test_a_tls_session_that_cannot_be_written_to_ends_its_exchange(lab):
+def test_a_response_never_vanishes_into_a_tls_session_that_is_mid_handshake(lab):
     gate = Gate()
     proxy = lab.proxy([lab.backend(gate)], protocol="http1+tls")
     session = RawTls12(lab, proxy)
@@ -169,5 +170,6 @@ def test_a_tls_session_that_cannot_be_written_to_ends_its_exchange(lab):
     session.send(session.HANDSHAKE, b"\1\0\0\x10")  # The start of a message, which leaves it mid-handshake.
     assert proxy.request("OPTIONS", fields={"Max-Forwards": 0}).status == 200  # So the worker has read it.
     gate.open()
-    session.read_to_reset()
+    with contextlib.suppress(ConnectionResetError):  # OpenSSL 3.0 cannot write in this state; 3.5 can.
+        assert session.socket.recv(1 << 16)
     proxy.wait_for_rest()

@@ -37,7 +37,7 @@ def test_at_the_connection_limit_what_is_open_keeps_working(lab, io, limit):
     assert len(backend.probes) > probes and proxy.members()["a"]["state"] == "up"
     for client in crowd:
         client.close()
-    assert proxy.get().status == 200
+    wait_until(lambda: proxy.get().status == 200, "the closes to be noticed")
     assert len(proxy.log_lines("warning", "connection")) == 1
 
 

@@ -37,7 +37,7 @@ enum {
     /* Batching is on after a window with this many reads, from so many socks that a wait starves nobody. */
     WINDOW_MS = 16,
     BUSY_READS = 640,
-    BUSY_SOCKS = 128,
+    BUSY_SOCKS = 192,
 };
 
 /* The low bits of a completion's data, whose other bits point to the object. */
@@ -213,7 +213,8 @@ static void close_sock(struct sock *sock) {
 
 static void count_read(struct sock *sock) {
     state.window.reads++;
-    state.window.socks += sock->window != (uint8_t)state.window.number;
+    /* A new connection does not count, since one client may be making them one after another. */
+    state.window.socks += sock->sends && sock->window != (uint8_t)state.window.number;
     sock->window = (uint8_t)state.window.number;
 }
 

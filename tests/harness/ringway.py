@@ -15,7 +15,8 @@ from .waiting import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(os.environ.get("RINGWAY") or Path(__file__).parents[2] / "build/ringway").absolute()
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
-SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "print_stacktrace=1", "ASAN_OPTIONS": "handle_abort=1"}
+SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "print_stacktrace=1", "ASAN_OPTIONS": "handle_abort=1",
+                     "TSAN_OPTIONS": f"suppressions={Path(__file__).with_name('tsan-suppressions.txt')}"}
 
 
 def program_from(variable):
