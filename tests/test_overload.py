@@ -7,7 +7,7 @@ import zlib
 
 import pytest
 
-from harness import Background, program_from, wait_for_stall
+from harness import Background, program_from, wait_for_stall, wait_until
 from harness.load import Load
 
 MEGABYTE = 1 << 20
