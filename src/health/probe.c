@@ -66,7 +66,11 @@ static void on_failure(void *owner, const struct failure *failure) {
 }
 
 static void on_stream(struct dial *dial, struct stream *stream) {
-    static const struct stream_events events = {.on_head = on_head, .on_data = on_data, .on_end = on_end, .on_drained = on_drained, .on_failure = on_failure};
+    static const struct stream_events events = {.on_head = on_head,
+                                                .on_data = on_data,
+                                                .on_end = on_end,
+                                                .on_drained = on_drained,
+                                                .on_failure = on_failure};
     struct probe *probe = CONTAINER_OF(dial, struct probe, dial);
     const struct health_config *config = probe->config;
     probe->stream = stream;

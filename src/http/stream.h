@@ -74,8 +74,8 @@ static inline bool stream_send_data(struct stream *stream, struct slice data) {
     return stream->ops->send_data(stream, data);
 }
 
-/* Lets the rest of the source's data go straight to the sink, where both can do that. They must then be closed
- * together. */
+/* Lets the rest of the source's data go straight to the sink, where both can do that. They must then be
+ * closed together. */
 static inline void stream_allow_splice(struct stream *source, const struct stream *sink) {
     source->splice_to = sink->bare_output;
 }

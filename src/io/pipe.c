@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { READ_END, WRITE_END };
+enum {
+    READ_END,
+    WRITE_END
+};
 
 static _Thread_local int ends[2];
 

@@ -94,7 +94,8 @@ static bool accept_switch(struct http1_session *self, const struct head *head) {
 }
 
 /* After an event, in which the owner may have closed the stream. */
-static void report_end_if_whole(struct http1_session *self, const struct http1_piece *piece, bool bytes_follow) {
+static void report_end_if_whole(struct http1_session *self, const struct http1_piece *piece,
+                                bool bytes_follow) {
     if (!self->reporting || self->wire.parser.state != HTTP1_DONE)
         return;
     self->reusable = self->wire.parser.keep_alive && !bytes_follow;
@@ -129,7 +130,8 @@ static size_t on_bulk(void *owner) {
     struct http1_session *self = owner;
     size_t length = self->reporting ? wire_splice(&self->wire) : 0;
     if (length)
-        report_end_if_whole(self, NULL, self->wire.parser.state == HTTP1_DONE && sock_has_input(self->session.sock));
+        report_end_if_whole(self, NULL,
+                            self->wire.parser.state == HTTP1_DONE && sock_has_input(self->session.sock));
     return length;
 }
 
