@@ -122,7 +122,8 @@ def test_the_fingerprint_follows_placement_alone(save):
 
     assert fingerprint("abc") == fingerprint("cab", retries=0)
     different = [fingerprint(), fingerprint("ab"), fingerprint(vnodes=9), fingerprint(key="path"),
-                 fingerprint(algorithm="haproxy"), fingerprint("cab", algorithm="haproxy")]
+                 fingerprint(algorithm="haproxy"), fingerprint("cab", algorithm="haproxy"),
+                 fingerprint(algorithm="haproxy", hashed_ids=True)]
     assert len(set(different)) == len(different)
 
 
@@ -261,6 +262,7 @@ CHANGES = {
     "drain": (pool(), pool(["a", "b", member("c", drain=True)])),
     "vnodes": (pool(vnodes=3), pool(vnodes=7)),
     "algorithm": (pool(algorithm="nginx"), pool("abcd")),
+    "hashed ids": (pool(algorithm="haproxy"), pool(algorithm="haproxy", hashed_ids=True)),
     "haproxy order": (pool(algorithm="haproxy"), pool("bac", algorithm="haproxy")),
     **{f"much under {algorithm}": (pool("abcd", algorithm=algorithm), pool(REWEIGHTED, algorithm=algorithm))
        for algorithm in ["ring", "rendezvous", "nginx", "haproxy"]},

@@ -163,6 +163,7 @@ WRONG_SENSE = [
     (backends('{ address = "a:80", weight = ^1.5 }\nalgorithm = "nginx"'), 'with algorithm = "nginx"'),
     (backends('{ address = "a:80", weight = ^257 }\nalgorithm = "haproxy"'), "at most 256"),
     (backends('[{ address = "a:80", id = 1 }, ^{ address = "b:80", id = 1 }]\nalgorithm = "haproxy"'), "id"),
+    (pool("^hashed_ids = true"), 'hashed_ids cannot be used with algorithm = "ring"'),
     (pool('algorithm = "nginx"\n^vnodes = 9'), 'vnodes cannot be used with algorithm = "nginx"'),
     (pool('algorithm = "nginx"\n^load_floor = 9'), "load_floor needs load_factor"),
     (pool('algorithm = "haproxy"\n^discovery = { type = "file", path = "a" }'), "discovery cannot be used"),

@@ -5,7 +5,9 @@ import http.client
 import ipaddress
 import os
 import random
+import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -67,6 +69,12 @@ def find(program):
     path = shutil.which(program, path=os.environ["PATH"] + ":/usr/sbin")
     assert path, f"{program} is not installed"
     return path
+
+
+def haproxy_hashes_ids():
+    banner = subprocess.check_output([find("haproxy"), "-v"], text=True)
+    version = tuple(map(int, re.search(r"version (\d+)\.(\d+)\.(\d+)", banner).groups()))
+    return (3, 0, 0) <= version <= (3, 0, 11)
 
 
 def start_nginx(lab, port, http_block):
@@ -131,6 +139,8 @@ class Peer:
 
     def config(self, members):
         pool = {"algorithm": self.case.algorithm, "key": self.case.key, "backends": members}
+        if self.case.algorithm == "haproxy":
+            pool["hashed_ids"] = haproxy_hashes_ids()
         return {"trusted_proxies": ["127.0.0.1"], "pools": {"web": pool}}
 
     def disagreements(self, answers):

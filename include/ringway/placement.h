@@ -39,6 +39,7 @@ struct ringway_options {
     uint32_t vnodes;         /* RINGWAY_RING only: points per unit of weight, or 0 for the default. */
     bool keys_are_addresses; /* RINGWAY_HAPROXY only: hash keys that are IP addresses as `balance source`
                                 does. */
+    bool hashed_ids;         /* RINGWAY_HAPROXY only: place points as HAProxy 3.0.11 does. */
 };
 
 struct ringway_error {

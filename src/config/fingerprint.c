@@ -33,6 +33,8 @@ uint64_t config_fingerprint(const struct pool_config *pool, const struct ringway
     uint64_t hash = add_text(0, slice_of(config_algorithm_name(pool->placement.algorithm)));
     if (pool->placement.algorithm == RINGWAY_RING)
         hash = add_number(hash, pool->placement.vnodes);
+    if (pool->placement.hashed_ids)
+        hash = add_text(hash, SLICE("hashed_ids"));
     for (size_t i = 0; i < pool->keys.count; i++)
         hash = add_key(hash, &pool->keys.items[i]);
 

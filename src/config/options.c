@@ -236,6 +236,8 @@ static const struct option pool_options[] = {
      .help = "How keys are placed. `nginx` and `haproxy` give each key the backend that those programs do."},
     {"vnodes", OPTION_COUNT, AT(pool_config, placement.vnodes), .min = 1, .max = RINGWAY_MAX_POINTS,
      .fallback = NUMBER(RINGWAY_DEFAULT_VNODES), .help = "Points on the `ring` for each unit of weight."},
+    {"hashed_ids", OPTION_BOOLEAN, AT(pool_config, placement.hashed_ids), .fallback = BOOLEAN(false),
+     .help = "Makes the `haproxy` algorithm match the releases that hash a server's id, such as 3.0.11."},
     {"load_factor", OPTION_NUMBER, AT(pool_config, bound.factor), .min = 1, .max = 1000,
      .may_be_false = true, .fallback = NUMBER(1.25),
      .help = "How far above its share of the requests in flight a backend may go before its keys spill. "

@@ -14,6 +14,8 @@ static void finish_algorithm(struct reader *reader, const struct node *table, st
     const char *with = arena_format(&reader->scratch, "algorithm = \"%s\"", config_algorithm_name(algorithm));
     if (algorithm != RINGWAY_RING)
         refuse(reader, table, "vnodes", with, "only \"ring\" has a choice of points");
+    if (algorithm != RINGWAY_HAPROXY)
+        refuse(reader, table, "hashed_ids", with, "only \"haproxy\" places keys by id");
     if (algorithm == RINGWAY_HAPROXY) {
         refuse(reader, table, "discovery", with, "that places keys by the order of the backends");
         const struct key_source *keys = pool->keys.items;

@@ -101,7 +101,7 @@ static uint64_t *compute_new_points(const struct ringway_placement *placement,
             continue;
         }
         end -= entry->point_count;
-        ringway_scheme_points(placement->options.algorithm, entry, end);
+        ringway_scheme_points(&placement->options, entry, end);
         for (size_t i = 0; i < entry->point_count; i++)
             end[i] |= rank;
     }
@@ -159,7 +159,8 @@ static bool map_points(struct circle *circle) {
 
 bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *previous) {
     static const struct ringway_placement nothing;
-    if (!previous || !previous->count || previous->options.algorithm != placement->options.algorithm)
+    if (!previous || !previous->count || previous->options.algorithm != placement->options.algorithm ||
+        previous->options.hashed_ids != placement->options.hashed_ids)
         previous = &nothing;
 
     struct circle *circle = &placement->circle;

@@ -54,7 +54,8 @@ struct entry *ringway_entries_new(const struct ringway_options *options, const s
                                   size_t count, struct ringway_error *error);
 
 /* Both give words whose rank is 0. */
-void ringway_scheme_points(enum ringway_algorithm algorithm, const struct entry *entry, uint64_t *points);
+void ringway_scheme_points(const struct ringway_options *options, const struct entry *entry,
+                           uint64_t *points);
 uint64_t ringway_scheme_key(const struct ringway_options *options, const void *key, size_t length);
 
 /* Takes from `previous`, which may be NULL, the points that are unchanged. False if memory runs out. */

@@ -87,9 +87,10 @@ static uint32_t haproxy_mix(uint32_t a) {
     return a * 3221225473U;
 }
 
-static void haproxy_points(const struct entry *entry, uint64_t *points) {
+static void haproxy_points(const struct entry *entry, bool hashed_ids, uint64_t *points) {
+    uint32_t base = hashed_ids ? haproxy_mix(entry->id) : entry->id * HAPROXY_POINTS_PER_ID;
     for (uint32_t i = 0; i < entry->point_count; i++)
-        points[i] = widen(haproxy_mix(entry->id * HAPROXY_POINTS_PER_ID + i));
+        points[i] = widen(haproxy_mix(base + i));
 }
 
 static uint32_t sdbm(const unsigned char *bytes, size_t length) {
@@ -119,13 +120,14 @@ static uint32_t haproxy_key(const struct ringway_options *options, const void *k
     return haproxy_mix(hash);
 }
 
-void ringway_scheme_points(enum ringway_algorithm algorithm, const struct entry *entry, uint64_t *points) {
-    if (algorithm == RINGWAY_RING)
+void ringway_scheme_points(const struct ringway_options *options, const struct entry *entry,
+                           uint64_t *points) {
+    if (options->algorithm == RINGWAY_RING)
         ring_points(entry, points);
-    else if (algorithm == RINGWAY_NGINX)
+    else if (options->algorithm == RINGWAY_NGINX)
         nginx_points(entry, points);
     else
-        haproxy_points(entry, points);
+        haproxy_points(entry, options->hashed_ids, points);
 }
 
 uint64_t ringway_scheme_key(const struct ringway_options *options, const void *key, size_t length) {

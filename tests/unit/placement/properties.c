@@ -118,6 +118,7 @@ START_TEST(a_rebuild_equals_a_fresh_build) {
         for (size_t step = 0; step < 20; step++) {
             for (size_t changes = below(4); changes > 0; changes--)
                 change(&pool);
+            pool.options.hashed_ids ^= step == 8;
             pool.options.vnodes += step == 10;
             pool.options.algorithm ^= step == 15 && pool.options.algorithm >= RINGWAY_NGINX;
             pool.members[0].id += step == 5 ? NAME_COUNT : 0;

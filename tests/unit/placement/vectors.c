@@ -10,7 +10,7 @@
 static uint64_t point(enum ringway_algorithm algorithm, const char *name, size_t which) {
     struct entry entry = {.name = name, .name_length = (uint32_t)strlen(name), .id = 1, .point_count = 2};
     uint64_t points[2];
-    ringway_scheme_points(algorithm, &entry, points);
+    ringway_scheme_points(&(struct ringway_options){.algorithm = algorithm}, &entry, points);
     return points[which] >> (algorithm == RINGWAY_RING ? RANK_BITS : 32);
 }
 
