@@ -81,7 +81,8 @@ def test_a_silent_http2_connection_is_given_up(lab):
 
 
 def test_a_reset_stream_is_a_failure_and_not_a_stale_connection(lab):
-    backend = lab.backend(in_turn(echo, lambda stream: stream.reset(ErrorCodes.INTERNAL_ERROR)), protocol="http2")
+    handler = in_turn(echo, lambda stream: stream.reset(ErrorCodes.INTERNAL_ERROR))
+    backend = lab.backend(handler, protocol="http2")
     proxy = lab.proxy([backend], {**HTTP2, "retries": 0})
     assert [proxy.get().status for _ in range(2)] == [200, 502]
     assert proxy.members()["a"]["failures"] == 1
@@ -144,7 +145,8 @@ class RawTls12:
 
     def send(self, kind, data):
         number = struct.pack(">Q", next(self.numbers))
-        sealed = self.cipher.encrypt(self.salt + number, data, number + struct.pack(">BHH", kind, 0x303, len(data)))
+        header = struct.pack(">BHH", kind, 0x303, len(data))
+        sealed = self.cipher.encrypt(self.salt + number, data, number + header)
         self.socket.sendall(struct.pack(">BHH", kind, 0x303, len(number + sealed)) + number + sealed)
 
     def read_to_reset(self):

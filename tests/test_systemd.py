@@ -68,6 +68,23 @@ def test_readiness_reloads_and_the_stop_are_notified(lab, io, prefix):
     assert manager.recv(256) == b"STOPPING=1"
 
 
+def test_a_passed_socket_serves_one_listener_however_that_is_spelled(lab, io):
+    proxy = prepare(lab)
+    listener = hold(lab, ("::", proxy.port), family=socket.AF_INET6, dualstack_ipv6=True)
+    proxy.config["listen"] = [f"0.0.0.0:{proxy.port}", f"[::]:{proxy.port}"]
+    proxy.write_config()
+    activate(proxy, listener)
+    assert proxy.wait_for_exit() == 1 and "also serves an earlier listener" in proxy.log
+
+    proxy.config["listen"] = f"0.0.0.0:{proxy.port}"
+    proxy.write_config()
+    activate(proxy, listener)
+    assert proxy.get().status == 200
+    proxy.config["listen"] = f":{proxy.port}"
+    proxy.reload()
+    assert proxy.get().status == 200
+
+
 def test_restarts_under_socket_activation_refuse_no_connection(lab, io):
     proxy = prepare(lab, workers=2)
     listener = hold(lab, ("127.0.0.1", proxy.port))

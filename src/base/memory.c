@@ -4,15 +4,16 @@
 #include <stdio.h>
 #include <string.h>
 
-#ifndef SANITIZING_ADDRESSES
-#define SANITIZING_ADDRESSES false
+#ifdef SANITIZING_ADDRESSES
+#define SPARE_BYTES_PER_SIZE 1 /* A reused block would hide a use after free. */
+#else
+#define SPARE_BYTES_PER_SIZE (8 * MIB)
 #endif
 
 /* Blocks come in powers of two. */
 enum {
     SMALLEST_SHIFT = 6,
-    LARGEST_SHIFT = 19,
-    SPARE_BYTES_PER_SIZE = 8 * MIB
+    LARGEST_SHIFT = 19
 };
 
 struct spare {
@@ -80,8 +81,7 @@ void *block_take(size_t size) {
 
 void block_give(void *block, size_t size) {
     unsigned shift = shift_for(size);
-    /* A reused block would hide a use after free from AddressSanitizer. */
-    if (SANITIZING_ADDRESSES || shift > LARGEST_SHIFT || shelves[shift].bytes >= SPARE_BYTES_PER_SIZE) {
+    if (shift > LARGEST_SHIFT || shelves[shift].bytes + block_size(size) > SPARE_BYTES_PER_SIZE) {
         free(block);
         return;
     }

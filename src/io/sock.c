@@ -175,6 +175,7 @@ static void take_input(struct sock *sock, struct slice input) {
 void sock_did_receive(struct sock *sock, const char *data, ssize_t result) {
     if (sock->closed || sock->input_ended)
         return;
+    sock->last_read_full = result % HEAD_READ_SIZE == 0; /* Every buffer is a multiple of that. */
     if (result > 0)
         take_input(sock, (struct slice){data, (size_t)result});
     else if (result < 0)
@@ -218,7 +219,8 @@ size_t sock_read_now(struct sock *sock) {
 
 bool sock_has_input(const struct sock *sock) {
     int waiting = 0;
-    ioctl(sock->fd, FIONREAD, &waiting);
+    if (sock->last_read_full)
+        ioctl(sock->fd, FIONREAD, &waiting);
     return waiting > 0;
 }
 
@@ -291,6 +293,7 @@ size_t sock_splice(struct sock *from, struct sock *to, size_t limit) {
     if (length <= 0)
         return 0;
 
+    from->last_read_full = true;
     ssize_t sent = pipe_drain(to->fd, (size_t)length);
     if (sent > 0)
         note_sent(to);

@@ -48,7 +48,7 @@ struct sock {
     bool paused : 1, reoffer : 1, input_ended : 1, end_reported : 1;
     bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
     bool receive_armed : 1, receive_cancelled : 1, receive_limited : 1, registered : 1;
-    bool last_read_large : 1, last_read_spliced : 1;
+    bool last_read_large : 1, last_read_full : 1, last_read_spliced : 1;
     bool has_sent : 1, report_sent : 1, send_armed : 1;
     bool shutdown_wanted : 1, shutdown_done : 1;
 };
@@ -72,7 +72,7 @@ struct buffer *sock_queue(struct sock *sock);
 void sock_write(struct sock *sock, struct slice bytes);
 /* Writes up to `limit` bytes of a sock's input to a plain sock without copying them, and returns how many. */
 size_t sock_splice(struct sock *from, struct sock *to, size_t limit);
-/* Whether the kernel holds input that has not been read. */
+/* Whether the last read left input in the kernel. */
 bool sock_has_input(const struct sock *sock);
 /* For a sock that is paused or past its end, and so would not be told. */
 bool sock_was_reset(const struct sock *sock);

@@ -31,6 +31,7 @@ enum {
     ACCEPTS_IN_FLIGHT = 8,
     SENDS_TO_REGISTER = 16,
     TABLE_SIZE_MAX = 16384,
+    FEATURE_NO_IOWAIT = 1 << 17,
 
     BATCH_SIZE = 64,
     BATCH_WAIT_US = 200,
@@ -398,7 +399,9 @@ static int open_loop(void) {
     if (error)
         return error;
     io_uring_register_ring_fd(&state.ring);
-    state.table_size = SMALLER(getdtablesize(), TABLE_SIZE_MAX);
+    /* Before Linux 6.13, a registered socket stays open after its close for as long as any older operation is
+     * pending. This feature of 6.15 is the nearest sign. */
+    state.table_size = parameters.features & FEATURE_NO_IOWAIT ? SMALLER(getdtablesize(), TABLE_SIZE_MAX) : 0;
     io_uring_register_files_sparse(&state.ring, (unsigned)state.table_size);
     state.libuv_watched = false;
     state.multishot_limit = MULTISHOT_LIMIT;

@@ -29,7 +29,7 @@ bool listener_read_address(int fd, struct address *address) {
 }
 
 /* "ListenStream=80" passes a socket for every address, which also stands for "0.0.0.0:80". */
-static int find_inherited(const struct address *address) {
+int listener_inherited_fd(const struct address *address) {
     int found = -1;
     for (int fd = FIRST_INHERITED_FD; fd < FIRST_INHERITED_FD + host_inherited_count(); fd++) {
         struct address passed;
@@ -79,7 +79,7 @@ static int bind_socket(const struct address *address, bool beside_own) {
 }
 
 struct listener *listener_open(const struct address *address, bool beside_own) {
-    int inherited = find_inherited(address);
+    int inherited = listener_inherited_fd(address);
     int fd = inherited >= 0 ? inherited : bind_socket(address, beside_own);
     if (fd < 0)
         return NULL;

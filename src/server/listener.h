@@ -14,6 +14,8 @@ struct listener {
 /* Uses the socket that was passed for this address if there is one, and otherwise binds. Returns NULL with
  * errno set. With `beside_own` it may overlap listeners that are sharing their port. */
 struct listener *listener_open(const struct address *address, bool beside_own);
+/* The socket that was passed for this address, or -1. */
+int listener_inherited_fd(const struct address *address);
 /* Only for the moment of a takeover, or a second ringway could join in. */
 void listener_share_port(const struct listener *listener, bool shared);
 struct listener *listener_hold(struct listener *listener);

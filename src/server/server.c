@@ -158,7 +158,7 @@ static void shut_down(void) {
     deadline_set(&self.shutdown_check, 0);
 }
 
-/* These two would end the process while it has no handler for them, as it starts and as it exits. */
+/* These two would end the process while it starts, before it has handlers for them. */
 static void mask_routine_signals(int how) {
     sigset_t signals;
     sigemptyset(&signals);
@@ -213,11 +213,10 @@ static void open_control(int descriptors) {
     self.started_ms = clock_now_ms();
 }
 
+/* The signal handlers stay to the end: without them, a late HUP would kill the process. */
 static void close_handles(void) {
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++)
-        uv_close((uv_handle_t *)&self.signals[i], NULL);
-    signal(SIGHUP, SIG_IGN); /* For the helper threads, which started with them unblocked. */
-    signal(SIGUSR1, SIG_IGN);
+        uv_unref((uv_handle_t *)&self.signals[i]);
     uv_close((uv_handle_t *)&self.connect_alarm, NULL);
     mailbox_close(&self.mailbox);
     loop_close();
@@ -251,7 +250,6 @@ static int serve(struct settings *settings, const char *config_path) {
     publisher_stage(settings);
     mask_routine_signals(SIG_UNBLOCK);
     loop_run();
-    mask_routine_signals(SIG_BLOCK);
     close_handles();
     log_info("stopped");
     return EXIT_SUCCESS;
@@ -261,7 +259,7 @@ int server_run(const char *config_path) {
     mask_routine_signals(SIG_BLOCK);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* Or glibc would learn to keep freed rings, tens of megabytes each, in every helper thread's arena. */
+    /* Or glibc would learn to keep large freed blocks in the arena of every helper thread. */
     mallopt(M_MMAP_THRESHOLD, MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 

@@ -93,9 +93,12 @@ static struct listener *listener_at(const struct settings *settings, size_t inde
 }
 
 static struct listener *find_listener(const struct settings *settings, const struct address *address) {
-    for (size_t i = 0; settings && i <= settings->entrance_count; i++)
-        if (listener_at(settings, i) && listener_has_address(listener_at(settings, i), address))
-            return listener_at(settings, i);
+    int inherited = listener_inherited_fd(address);
+    for (size_t i = 0; settings && i <= settings->entrance_count; i++) {
+        struct listener *listener = listener_at(settings, i);
+        if (listener && (listener->fd == inherited || listener_has_address(listener, address)))
+            return listener;
+    }
     return NULL;
 }
 
@@ -114,6 +117,13 @@ static bool share_port(const struct settings *settings, uint16_t port, bool shar
 static struct listener *get_listener(const struct settings *settings, const struct settings *current,
                                      const struct address *address, struct config_place place,
                                      struct faults *faults) {
+    if (find_listener(settings, address)) {
+        faults_add(faults, settings->config->path, place,
+                   "the socket that was passed for %s also serves an earlier listener; write the two as one, "
+                   "\":%u\"",
+                   address->text, address->port);
+        return NULL;
+    }
     struct listener *listener = find_listener(current, address);
     if (listener)
         return listener_hold(listener);

@@ -143,6 +143,7 @@ class Http2Stream(Stream):
         self.id = None
         self.events = collections.deque()
         self.reset_code = None
+        self.owed = 0
 
     def _failure(self):
         if self.reset_code is not None:
@@ -199,6 +200,14 @@ class Http2Stream(Stream):
         self.response = self.received = headers_to_head(self._next_event().headers)
         return self.response
 
+    def _give_back(self, length):
+        """In batches: a dribbled update for each dribbled byte would take minutes."""
+        self.owed += length
+        with contextlib.suppress(OSError, KeyError), self._sending() as library:
+            if library.streams[self.id].open and self.owed >= library.local_settings.initial_window_size // 4:
+                library.increment_flow_control_window(self.owed, self.id)
+                self.owed = 0
+
     def read_some(self):
         while not self.received.complete:
             event = self._next_event()
@@ -207,8 +216,6 @@ class Http2Stream(Stream):
             elif isinstance(event, h2.events.TrailersReceived):
                 self.received.trailers = decode_fields(event.headers)
             elif event.data:
-                with contextlib.suppress(OSError, KeyError), self._sending() as library:
-                    if library.streams[self.id].open:
-                        library.increment_flow_control_window(event.flow_controlled_length, self.id)
+                self._give_back(event.flow_controlled_length)
                 return event.data
         return b""

@@ -98,7 +98,7 @@ static void report_end_if_whole(struct http1_session *self, const struct http1_p
                                 bool bytes_follow) {
     if (!self->reporting || self->wire.parser.state != HTTP1_DONE)
         return;
-    self->reusable = self->wire.parser.keep_alive && !bytes_follow;
+    self->reusable = self->wire.parser.keep_alive && !bytes_follow && !sock_has_input(self->session.sock);
     wire_report_end(&self->wire, piece);
 }
 
@@ -130,8 +130,7 @@ static size_t on_bulk(void *owner) {
     struct http1_session *self = owner;
     size_t length = self->reporting ? wire_splice(&self->wire) : 0;
     if (length)
-        report_end_if_whole(self, NULL,
-                            self->wire.parser.state == HTTP1_DONE && sock_has_input(self->session.sock));
+        report_end_if_whole(self, NULL, false);
     return length;
 }
 

@@ -8,7 +8,7 @@ struct http2_session {
     struct http2_connection connection;
     struct session session;
     struct deadline silence;  /* Runs from a request until any byte comes. */
-    struct deadline patience; /* Runs while no stream has an owner, and yet there is more to send. */
+    struct deadline patience; /* Runs while there is more to send that no owner watches over. */
     bool closed;              /* By its owner. */
 };
 
@@ -62,7 +62,7 @@ static void on_change(struct http2_connection *connection) {
     struct http2_session *self = (struct http2_session *)connection;
     nghttp2_session *nghttp2 = connection->nghttp2;
     self->session.streams = connection->stream_count;
-    if (!self->closed && connection->stream_count && !connection->owned_count)
+    if (connection->stream_count > connection->owned_count && !deadline_is_set(&self->patience))
         deadline_set(&self->patience, UPLOAD_PATIENCE_MS);
     if (connection->has_settings) {
         uint32_t limit =
@@ -92,18 +92,22 @@ static size_t on_read(void *owner, struct slice input) {
     return input.length;
 }
 
+/* A close before the backend's own could reset the connection under the last bytes of an upload. */
+static void close_if_done(struct http2_connection *connection) {
+    if (connection->sock->shutdown_done && connection->sock->input_ended)
+        sock_close(connection->sock);
+}
+
 static void on_end(void *owner, int error) {
     struct http2_connection *connection = owner;
-    const char *detail = error ? sock_error_text(connection->sock, error) : "the connection was closed";
-    http2_finish(connection, CAUSE_CLOSED, detail);
+    http2_finish(connection, CAUSE_CLOSED,
+                 error ? sock_error_text(connection->sock, error) : "the connection was closed");
+    close_if_done(connection);
 }
 
 static void on_sent(void *owner) {
-    struct http2_connection *connection = owner;
-    if (connection->sock->shutdown_done)
-        sock_close(connection->sock);
-    else
-        http2_flush_soon(connection);
+    http2_flush_soon(owner);
+    close_if_done(owner);
 }
 
 static void on_closed(void *owner) {
@@ -134,14 +138,18 @@ static void on_silence(struct deadline *deadline) {
 static void lose_patience(struct deadline *deadline) {
     struct http2_session *self = CONTAINER_OF(deadline, struct http2_session, patience);
     struct http2_connection *connection = &self->connection;
-    if (self->closed)
-        sock_close(connection->sock);
-    else if (connection->owned_count || !connection->stream_count)
-        return;
-    else if (clock_now_ms() - connection->sent_at_ms < UPLOAD_PATIENCE_MS)
-        deadline_set(deadline, UPLOAD_PATIENCE_MS);
-    else
+    struct sock *sock = connection->sock;
+    if (self->closed) {
+        if (sock_quiet_ms(sock) < (sock_unsent(sock) ? UPLOAD_PATIENCE_MS : GOODBYE_PATIENCE_MS / 2))
+            deadline_set(deadline, GOODBYE_PATIENCE_MS);
+        else
+            sock_close(sock);
+    } else if (!connection->owned_count && sock_unsent(sock) && sock_quiet_ms(sock) >= UPLOAD_PATIENCE_MS) {
         http2_finish(connection, CAUSE_TIMEOUT, "the backend does not read");
+    } else if (connection->stream_count > connection->owned_count) {
+        http2_cancel_stalled_streams(connection, UPLOAD_PATIENCE_MS);
+        deadline_set(deadline, UPLOAD_PATIENCE_MS);
+    }
 }
 
 static void close_session(struct session *session) {

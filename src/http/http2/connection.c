@@ -107,6 +107,14 @@ static void stop_unwanted_uploads(struct deadline *deadline) {
     }
 }
 
+void http2_cancel_stalled_streams(struct http2_connection *connection, uint64_t patience_ms) {
+    LIST_EACH(link, &connection->streams) {
+        struct http2_stream *stream = CONTAINER_OF(link, struct http2_stream, link);
+        if (!stream->owned && clock_now_ms() - stream->sent_at_ms >= patience_ms)
+            reset(stream, NGHTTP2_CANCEL);
+    }
+}
+
 /* ---- Stream operations ---- */
 
 static void resume_output(struct http2_stream *stream) {

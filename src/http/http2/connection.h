@@ -70,6 +70,8 @@ void http2_receive(struct http2_connection *connection, struct slice input);
 void http2_flush_soon(struct http2_connection *connection);
 /* Sends GOAWAY, and then finishes. */
 void http2_say_goodbye(struct http2_connection *connection);
+/* Resets the streams that have no owner and have sent nothing for that long. */
+void http2_cancel_stalled_streams(struct http2_connection *connection, uint64_t patience_ms);
 /* Calls the side's `on_finished`, once. */
 void http2_finish(struct http2_connection *connection, enum cause cause, const char *reason);
 /* Fails every stream. Nothing is received or sent afterwards. */
