@@ -4,10 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum {
-    NS_PER_US = 1000,
-    NS_PER_SECOND = 1000000000
-};
+enum { NS_PER_US = 1000, NS_PER_SECOND = 1000000000 };
 
 /* Arguments are NAME=VALUE words. Also ignores SIGPIPE and makes timers exact. */
 void program_start(char **arguments);

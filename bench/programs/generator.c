@@ -24,10 +24,7 @@
 #include "head.h"
 #include "wire.h"
 
-enum {
-    MESSAGE_SIZE = 100,
-    STALLED_NS = NS_PER_SECOND
-};
+enum { MESSAGE_SIZE = 100, STALLED_NS = NS_PER_SECOND };
 
 struct client {
     struct wire wire;

@@ -6,11 +6,7 @@
 #include "backend.h"
 #include "base/memory.h"
 
-enum {
-    FRAME_HEAD_SIZE = 9,
-    MESSAGE_HEAD_SIZE = 5,
-    ACKNOWLEDGE_AFTER = 16 * KIB
-};
+enum { FRAME_HEAD_SIZE = 9, MESSAGE_HEAD_SIZE = 5, ACKNOWLEDGE_AFTER = 16 * KIB };
 
 /* HPACK for ":status: 200", "content-type: application/grpc" and "grpc-status: 0". */
 #define RESPONSE_FIELDS SLICE("\210\017\020\020application/grpc")

@@ -27,12 +27,7 @@ enum {
     BUFFER_STEP = 32,
 };
 
-enum operation {
-    ACCEPT,
-    RECEIVE,
-    SEND,
-    POLL
-};
+enum operation { ACCEPT, RECEIVE, SEND, POLL };
 
 /* By descriptor, which is also its place among the ring's registered files. */
 static struct end {

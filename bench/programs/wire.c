@@ -8,11 +8,7 @@
 #include "base/memory.h"
 #include "common.h"
 
-enum {
-    READ_SIZE = 64 * KIB,
-    EVENTS_PER_TURN = 256,
-    LONGEST_WAIT_NS = NS_PER_SECOND / 10
-};
+enum { READ_SIZE = 64 * KIB, EVENTS_PER_TURN = 256, LONGEST_WAIT_NS = NS_PER_SECOND / 10 };
 
 static int poller(void) {
     static int fd = -1;

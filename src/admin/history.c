@@ -4,17 +4,9 @@
 
 #include "base/json.h"
 
-enum {
-    STEP_MS = 2000,
-    STEPS = 150
-};
+enum { STEP_MS = 2000, STEPS = 150 };
 
-enum rate {
-    REQUESTS,
-    ERRORS,
-    SPILLED,
-    RATES
-};
+enum rate { REQUESTS, ERRORS, SPILLED, RATES };
 
 struct record {
     struct list link;

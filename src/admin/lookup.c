@@ -4,10 +4,7 @@
 #include "placement/arcs.h"
 #include "pool/pick.h"
 
-enum {
-    ORDER_MAX = 32,
-    RING_SAMPLES = 256
-};
+enum { ORDER_MAX = 32, RING_SAMPLES = 256 };
 
 static bool has_ring(const struct roster *roster) {
     return roster->count && roster->options.algorithm != RINGWAY_RENDEZVOUS;

@@ -9,9 +9,7 @@
 #include "admin/shares.h"
 #include "base/arena.h"
 
-enum {
-    HOT_KEYS_SHOWN = 10
-};
+enum { HOT_KEYS_SHOWN = 10 };
 
 struct backend_report {
     const char *name, *address;

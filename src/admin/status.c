@@ -3,11 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 
-enum section {
-    SERVER,
-    POOL,
-    BACKENDS
-};
+enum section { SERVER, POOL, BACKENDS };
 
 static json_t *describe_server(const struct report *report) {
     const struct admin_view *server = &report->server;

@@ -7,20 +7,12 @@
 #include "base/deadline.h"
 #include "http/session.h"
 
-enum {
-    FIRST_HTTP2_STREAM_LIMIT = 100
-};
+enum { FIRST_HTTP2_STREAM_LIMIT = 100 };
 
 struct connection {
     struct list link;       /* In one of the slot's lists, while it can take a dial. */
     struct list everywhere; /* In the thread's list. */
-    enum {
-        CONNECTING,
-        SECURING,
-        GREETING,
-        OPEN,
-        CLOSED
-    } state;
+    enum { CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
     struct endpoint *endpoint;
     enum protocol protocol;
     bool is_shared; /* Only these are pooled, and only they count toward the backend's health. */

@@ -20,10 +20,7 @@ enum address_kind {
     ADDRESS_ANY, /* ":8080": every IPv4 and IPv6 address. */
 };
 
-enum {
-    ADDRESS_TEXT_SIZE = 264,
-    IP_TEXT_SIZE = INET6_ADDRSTRLEN
-};
+enum { ADDRESS_TEXT_SIZE = 264, IP_TEXT_SIZE = INET6_ADDRSTRLEN };
 
 struct address {
     enum address_kind kind;

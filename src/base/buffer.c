@@ -4,9 +4,7 @@
 #include <stdio.h>
 
 /* Enough for a head and a small body, so that most buffers never grow. */
-enum {
-    FIRST_CAPACITY = 2 * KIB
-};
+enum { FIRST_CAPACITY = 2 * KIB };
 
 void buffer_grow(struct buffer *buffer, size_t room) {
     struct slice kept = buffer_bytes(buffer);

@@ -2,10 +2,7 @@
 
 #include <uv.h>
 
-enum {
-    TICK_MS = 8,
-    SLOTS = 2048
-};
+enum { TICK_MS = 8, SLOTS = 2048 };
 
 static _Thread_local struct {
     uint64_t now_us, now_ms;

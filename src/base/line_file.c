@@ -7,9 +7,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-enum {
-    MAX_FILE_BYTES = 16 * KIB
-};
+enum { MAX_FILE_BYTES = 16 * KIB };
 
 static const char *check_line(struct slice line) {
     if (has_control_character(line) || !is_utf8(line))

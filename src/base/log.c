@@ -11,11 +11,7 @@
 
 #include "base/writer.h"
 
-enum {
-    MESSAGE_MAX = 1024,
-    REPEAT_SECONDS = 10,
-    WARNINGS_PER_SECOND = 50
-};
+enum { MESSAGE_MAX = 1024, REPEAT_SECONDS = 10, WARNINGS_PER_SECOND = 50 };
 
 static struct writer *writer;
 

@@ -20,9 +20,7 @@ void log_error(const char *format, ...) PRINTF_LIKE(1, 2);
  * as a whole at most 50 times a second; the next one written says how many were held back. */
 void log_warning(const char *format, ...) PRINTF_LIKE(1, 2);
 
-enum {
-    TIMESTAMP_LENGTH = sizeof "2027-01-02T03:04:05.678Z" - 1
-};
+enum { TIMESTAMP_LENGTH = sizeof "2027-01-02T03:04:05.678Z" - 1 };
 
 /* Writes the time of day in RFC 3339, and returns its end. */
 char *put_timestamp(char *out);

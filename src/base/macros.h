@@ -9,8 +9,4 @@
 #define SMALLER(a, b) ((a) < (b) ? (a) : (b))
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
 
-enum {
-    KIB = 1024,
-    MIB = 1024 * 1024,
-    CACHE_LINE = 64
-};
+enum { KIB = 1024, MIB = 1024 * 1024, CACHE_LINE = 64 };

@@ -11,10 +11,7 @@
 #endif
 
 /* Blocks come in powers of two. */
-enum {
-    SMALLEST_SHIFT = 6,
-    LARGEST_SHIFT = 19
-};
+enum { SMALLEST_SHIFT = 6, LARGEST_SHIFT = 19 };
 
 struct spare {
     struct spare *next;

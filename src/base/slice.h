@@ -15,9 +15,7 @@ struct slice {
 /* The two arguments of a "%.*s". */
 #define SLICE_FORMAT(slice) (int)(slice).length, (slice).data
 
-enum {
-    DECIMAL_MAX = 20
-};
+enum { DECIMAL_MAX = 20 };
 
 static inline struct slice slice_of(const char *text) {
     return (struct slice){text, strlen(text)};

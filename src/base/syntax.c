@@ -1,9 +1,6 @@
 #include "base/syntax.h"
 
-enum {
-    TOKEN = 1,
-    HOST = 2
-};
+enum { TOKEN = 1, HOST = 2 };
 
 static const uint8_t character_uses[256] = {
     ['0' ... '9'] = TOKEN | HOST,

@@ -10,10 +10,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-enum {
-    QUEUE_LIMIT = 8 * MIB,
-    STALL_MS = 500
-};
+enum { QUEUE_LIMIT = 8 * MIB, STALL_MS = 500 };
 
 struct writer {
     pthread_t thread;

@@ -4,9 +4,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-enum {
-    EXIT_USAGE = 2
-};
+enum { EXIT_USAGE = 2 };
 
 /* The command line, once it is known to suit the command. */
 struct arguments {

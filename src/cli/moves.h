@@ -6,11 +6,7 @@
 
 #include "cli/preview.h"
 
-enum side {
-    OLD,
-    NEW,
-    SIDES
-};
+enum side { OLD, NEW, SIDES };
 
 /* A backend that serves on either side, known by its name. */
 struct party {

@@ -5,9 +5,7 @@
 #include "cli/output.h"
 #include "cli/preview.h"
 
-enum {
-    FLUSH_SIZE = 64 * KIB
-};
+enum { FLUSH_SIZE = 64 * KIB };
 
 struct query {
     struct preview preview;

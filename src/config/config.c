@@ -9,9 +9,7 @@
 #include "base/memory.h"
 #include "config/reader.h"
 
-enum {
-    LARGEST_FILE_MIB = 16
-};
+enum { LARGEST_FILE_MIB = 16 };
 
 static const struct config_place whole_file = {0};
 

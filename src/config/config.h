@@ -63,9 +63,7 @@ struct key_source {
     CONFIG_LIST(struct key_part) parts;
 };
 
-enum {
-    MEMBER_NAME_SIZE = ADDRESS_TEXT_SIZE
-};
+enum { MEMBER_NAME_SIZE = ADDRESS_TEXT_SIZE };
 
 /* A backend as the config or a registry describes it. A plain value, which may be copied. */
 struct member_config {

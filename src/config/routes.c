@@ -4,9 +4,7 @@
 #include "config/reader.h"
 
 /* Guessing takes a look at every pool. */
-enum {
-    MOST_GUESSES = 20
-};
+enum { MOST_GUESSES = 20 };
 
 static const char *check_path(const struct value *value) {
     if (value->text.data[0] != '/')

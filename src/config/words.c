@@ -1,10 +1,7 @@
 /* The parts of messages that come from what a user wrote. */
 #include "config/reader.h"
 
-enum {
-    LONGEST_QUOTE = 80,
-    LONGEST_GUESS = 64
-};
+enum { LONGEST_QUOTE = 80, LONGEST_GUESS = 64 };
 
 static bool continues_character(char byte) {
     return (byte & 0xc0) == 0x80;

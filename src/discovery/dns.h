@@ -14,11 +14,7 @@ void dns_use_servers(struct dns *dns, const struct address *servers, size_t coun
 /* Not from one of its own callbacks. None follows. */
 void dns_free(struct dns *dns);
 
-enum family {
-    FAMILY_V4,
-    FAMILY_V6,
-    FAMILY_COUNT
-};
+enum family { FAMILY_V4, FAMILY_V6, FAMILY_COUNT };
 
 union socket_address socket_from_ip(enum family family, const struct ip *ip, uint16_t port);
 

@@ -4,9 +4,7 @@
 
 #define SERVICE_ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount/"
 
-enum {
-    STATUS_GONE = 410
-};
+enum { STATUS_GONE = 410 };
 
 struct kubernetes {
     struct source *source;

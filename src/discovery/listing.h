@@ -3,9 +3,7 @@
 
 #include "config/config.h"
 
-enum {
-    SOURCE_ERROR_SIZE = 512
-};
+enum { SOURCE_ERROR_SIZE = 512 };
 
 /* A zeroed listing is empty. */
 struct listing {

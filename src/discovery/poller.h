@@ -5,9 +5,7 @@
 
 #include "base/deadline.h"
 
-enum {
-    POLLER_TIMEOUT = -1
-};
+enum { POLLER_TIMEOUT = -1 };
 
 struct poller;
 /* `fd` is POLLER_TIMEOUT when `timeout` has expired. */

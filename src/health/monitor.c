@@ -7,9 +7,7 @@
 #include "base/random.h"
 #include "health/probe.h"
 
-enum {
-    RAMP_STEP_MS = 20
-};
+enum { RAMP_STEP_MS = 20 };
 
 struct monitor {
     const struct pool_config *config;

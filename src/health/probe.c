@@ -2,9 +2,7 @@
 
 #include <stdio.h>
 
-enum {
-    BODY_READ_MAX = 64 * KIB
-};
+enum { BODY_READ_MAX = 64 * KIB };
 
 void probe_cancel(struct probe *probe) {
     if (!probe->endpoint)

@@ -3,10 +3,7 @@
 
 #include "base/memory.h"
 
-enum {
-    LINGER_IDLE_MS = 2000,
-    LINGER_MOST_MS = 30000
-};
+enum { LINGER_IDLE_MS = 2000, LINGER_MOST_MS = 30000 };
 
 static const struct client_protocol *protocol_of(const struct client *client) {
     return (const struct client_protocol *)client->sock->events;

@@ -52,9 +52,7 @@ struct client {
     bool expects_proxy_header, has_sent_request, lingers;
 };
 
-enum {
-    DRAIN_IDLE_MS = 1000
-};
+enum { DRAIN_IDLE_MS = 1000 };
 
 void client_switch(struct client *client, const struct client_protocol *protocol);
 /* Starts the wait for the next request. */

@@ -59,11 +59,7 @@ enum body {
     BODY_STREAMED, /* Its length is not known, and trailers may follow. */
 };
 
-enum http_version {
-    HTTP_1_0,
-    HTTP_1_1,
-    HTTP_2
-};
+enum http_version { HTTP_1_0, HTTP_1_1, HTTP_2 };
 
 struct head {
     struct slice method, target; /* Of a request. The target is in origin form, or "*". */

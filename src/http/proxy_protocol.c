@@ -1,19 +1,8 @@
 #include "http/proxy_protocol.h"
 
-enum {
-    TEXT_MAX = 107,
-    BINARY_FIXED = 16
-};
-enum {
-    COMMAND_LOCAL = 0x20,
-    COMMAND_PROXY = 0x21
-};
-enum {
-    FAMILY_IPV4 = 1,
-    FAMILY_IPV6 = 2,
-    FAMILY_UNIX = 3,
-    TRANSPORT_LAST = 2
-};
+enum { TEXT_MAX = 107, BINARY_FIXED = 16 };
+enum { COMMAND_LOCAL = 0x20, COMMAND_PROXY = 0x21 };
+enum { FAMILY_IPV4 = 1, FAMILY_IPV6 = 2, FAMILY_UNIX = 3, TRANSPORT_LAST = 2 };
 
 static bool take_ip(struct slice *line, bool is_v6, struct ip *ip) {
     struct slice word = slice_split(line, ' ');

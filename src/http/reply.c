@@ -3,9 +3,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum {
-    MOST_FIELDS = 8
-};
+enum { MOST_FIELDS = 8 };
 
 static const char *const phrases[] = {
     [100] = "Continue",

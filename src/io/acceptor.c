@@ -5,9 +5,7 @@
 #include "base/log.h"
 #include "io/driver.h"
 
-enum {
-    REST_MS = 100
-};
+enum { REST_MS = 100 };
 
 static void start(struct acceptor *acceptor) {
     acceptor->state = ACCEPTOR_RUNNING;

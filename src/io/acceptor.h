@@ -12,11 +12,7 @@ struct acceptor {
     void (*on_closed)(struct acceptor *acceptor);
 
     int fd;
-    enum {
-        ACCEPTOR_RUNNING,
-        ACCEPTOR_STOPPING,
-        ACCEPTOR_RESTING
-    } state;
+    enum { ACCEPTOR_RUNNING, ACCEPTOR_STOPPING, ACCEPTOR_RESTING } state;
     bool closing;
     struct deadline rest; /* After an error, such as running out of descriptors. */
     void *driver_state;

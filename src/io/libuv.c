@@ -5,9 +5,7 @@
 #include "base/memory.h"
 #include "io/driver.h"
 
-enum {
-    ACCEPTS_PER_TURN = 16
-};
+enum { ACCEPTS_PER_TURN = 16 };
 
 struct polled_sock {
     struct sock sock;

@@ -5,10 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum {
-    READ_END,
-    WRITE_END
-};
+enum { READ_END, WRITE_END };
 
 static _Thread_local int ends[2];
 

@@ -37,20 +37,27 @@ struct sock {
     struct sock *next_touched;
     int fd;
     uint32_t sent_at_ms; /* The low bits of the clock. */
+
+    /* Small, since an idle connection costs little else. First what owners may read. */
     uint8_t receive_error, send_error;
+    bool closed : 1, connecting : 1, paused : 1;
+    bool input_ended : 1, end_reported : 1;
+    bool shutdown_wanted : 1, shutdown_done : 1;
+
+    /* sock.c's. */
+    bool touched : 1;
+    bool reoffer : 1, report_sent : 1; /* To be done when the loop settles. */
+    bool has_sent : 1;
+    bool last_read_large : 1, last_read_full : 1, last_read_spliced : 1;
+
+    /* The driver's. */
+    bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
+    bool connect_armed : 1, send_armed : 1, receive_armed : 1, receive_cancelled : 1, receive_limited : 1;
+    bool registered : 1;
     uint8_t operations; /* In the kernel. */
-    uint8_t sends;      /* Up to a few. */
+    uint8_t sends;      /* Counted until it is registered. */
     uint8_t window;     /* When it was last read from. */
     int8_t read_trend;  /* Counts large reads up and small ones down. */
-
-    bool touched : 1, closed : 1;
-    bool connecting : 1, connect_armed : 1;
-    bool paused : 1, reoffer : 1, input_ended : 1, end_reported : 1;
-    bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
-    bool receive_armed : 1, receive_cancelled : 1, receive_limited : 1, registered : 1;
-    bool last_read_large : 1, last_read_full : 1, last_read_spliced : 1;
-    bool has_sent : 1, report_sent : 1, send_armed : 1;
-    bool shutdown_wanted : 1, shutdown_done : 1;
 };
 
 /* Takes over a non-blocking descriptor. */

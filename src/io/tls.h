@@ -4,7 +4,7 @@
 #include "io/tls_context.h"
 
 struct tls;
-struct tls_ticket; /* Lets the next session with the same server skip most of the handshake. */
+struct tls_ticket; /* Lets a later connection to the same server skip most of the handshake. */
 
 enum tls_status {
     TLS_OK,      /* There may be more. */

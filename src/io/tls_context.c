@@ -5,10 +5,7 @@
 #include <openssl/x509v3.h>
 #include <xxhash.h>
 
-enum {
-    EXPIRY_WARNING_DAYS = 14,
-    HOSTNAME_MAX = 255
-};
+enum { EXPIRY_WARNING_DAYS = 14, HOSTNAME_MAX = 255 };
 
 /* Certificates for the same names, such as an RSA and an ECDSA one, of which OpenSSL picks the best. */
 struct site {

@@ -42,16 +42,7 @@ enum {
 };
 
 /* The low bits of a completion's data, whose other bits point to the object. */
-enum operation {
-    IGNORE,
-    WAKE_LIBUV,
-    RECEIVE,
-    POLL_INPUT,
-    SEND,
-    CONNECT,
-    ACCEPT,
-    OPERATION_BITS = 7
-};
+enum operation { IGNORE, WAKE_LIBUV, RECEIVE, POLL_INPUT, SEND, CONNECT, ACCEPT, OPERATION_BITS = 7 };
 
 struct accept_slot {
     struct acceptor *acceptor;

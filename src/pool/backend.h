@@ -8,13 +8,7 @@
 #include "base/memory.h"
 #include "config/config.h"
 
-enum backend_state {
-    BACKEND_UP,
-    BACKEND_DOWN,
-    BACKEND_WARMING,
-    BACKEND_DRAINING,
-    BACKEND_DRAINED
-};
+enum backend_state { BACKEND_UP, BACKEND_DOWN, BACKEND_WARMING, BACKEND_DRAINING, BACKEND_DRAINED };
 
 enum {
     RAMP_END = 65536, /* One past the last ringway_ramp_position(). */

@@ -9,12 +9,7 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-enum {
-    PERIODS = 6,
-    PERIOD_MS = 10000,
-    TRACKED = 128,
-    SAMPLES_PER_SECOND = 256
-};
+enum { PERIODS = 6, PERIOD_MS = 10000, TRACKED = 128, SAMPLES_PER_SECOND = 256 };
 
 struct hot_key_period {
     uint64_t number, total;

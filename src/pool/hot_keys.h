@@ -5,10 +5,7 @@
 
 #include "base/slice.h"
 
-enum {
-    HOT_KEY_TEXT_MAX = 128,
-    KEY_DIGEST_SIZE = 17
-};
+enum { HOT_KEY_TEXT_MAX = 128, KEY_DIGEST_SIZE = 17 };
 
 struct hot_key {
     uint64_t hash;

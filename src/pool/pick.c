@@ -3,18 +3,9 @@
 #include "base/random.h"
 
 /* Which backends may be chosen. A later circle is used only if an earlier one is empty. */
-enum circle {
-    IN_SERVICE,
-    HEALTHY,
-    NOT_DRAINING,
-    CIRCLES
-};
+enum circle { IN_SERVICE, HEALTHY, NOT_DRAINING, CIRCLES };
 /* How busy they may be. */
-enum load_rule {
-    ANY_LOAD,
-    WITHIN_BOUND,
-    WITHIN_CAP
-};
+enum load_rule { ANY_LOAD, WITHIN_BOUND, WITHIN_CAP };
 
 struct search {
     const struct pick_request *request;

@@ -4,9 +4,7 @@
 #include "pool/hot_keys.h"
 #include "pool/roster.h"
 
-enum {
-    LATENCY_BUCKETS = 18
-};
+enum { LATENCY_BUCKETS = 18 };
 
 /* The upper bound of every bucket but the last. */
 extern const uint64_t latency_bounds_us[LATENCY_BUCKETS - 1];

@@ -3,13 +3,7 @@
 
 #include "base/log.h"
 
-enum {
-    BATCH_SIZE = 48 * KIB,
-    BATCH_MS = 50,
-    TEXT_MAX = 2 * KIB,
-    ESCAPE_MAX = 6,
-    FIXED_TEXT_MAX = 512
-};
+enum { BATCH_SIZE = 48 * KIB, BATCH_MS = 50, TEXT_MAX = 2 * KIB, ESCAPE_MAX = 6, FIXED_TEXT_MAX = 512 };
 
 static void flush(struct deadline *deadline) {
     struct access_log *log = CONTAINER_OF(deadline, struct access_log, flush);

@@ -1,10 +1,7 @@
 #include "pool/pick.h"
 #include "proxy/exchange.h"
 
-enum {
-    REFUSED_REDIALS_MAX = 3,
-    INTERIM_HEADS_MAX = 100
-};
+enum { REFUSED_REDIALS_MAX = 3, INTERIM_HEADS_MAX = 100 };
 
 static struct forwarding forwarding_of(const struct exchange *exchange) {
     return (struct forwarding){

@@ -10,9 +10,7 @@
 #include "proxy/forwarding.h"
 #include "proxy/proxy.h"
 
-enum {
-    REPLAY_BODY_MAX = 64 * KIB
-};
+enum { REPLAY_BODY_MAX = 64 * KIB };
 
 enum phase {
     PHASE_ARRIVING,

@@ -52,9 +52,7 @@ struct origin origin_of(const struct head *request, const struct ip *peer, bool 
 
 /* ---- A head that is being edited ---- */
 
-enum {
-    ADDED_FIELDS_MAX = 8
-};
+enum { ADDED_FIELDS_MAX = 8 };
 
 struct draft {
     struct head head;

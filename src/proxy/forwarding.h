@@ -4,9 +4,7 @@
 #include "http/stream.h"
 #include "proxy/key.h"
 
-enum {
-    REQUEST_ID_LENGTH = 32
-};
+enum { REQUEST_ID_LENGTH = 32 };
 
 /* Where a request came from. */
 struct origin {

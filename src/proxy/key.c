@@ -105,11 +105,7 @@ static void add_part(struct key *key, const struct key_part *part, const struct 
     }
 }
 
-enum presence {
-    PRESENT,
-    ABSENT,
-    NEEDS_BODY
-};
+enum presence { PRESENT, ABSENT, NEEDS_BODY };
 
 static enum presence add_source(struct key *key, const struct key_source *source,
                                 const struct key_input *input, struct json_body *json) {

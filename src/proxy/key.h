@@ -5,10 +5,7 @@
 #include "config/config.h"
 #include "http/message.h"
 
-enum {
-    JSON_BODY_MAX = MIB,
-    STICKY_VALUE_LENGTH = 32
-};
+enum { JSON_BODY_MAX = MIB, STICKY_VALUE_LENGTH = 32 };
 
 struct key_input {
     const struct head *head;

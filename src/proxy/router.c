@@ -9,9 +9,7 @@
 #include "config/path.h"
 #include "http/message.h"
 
-enum {
-    HOST_MAX = 255
-};
+enum { HOST_MAX = 255 };
 
 struct rule {
     struct slice host; /* "example.com", ".example.com" for its subdomains, or empty. */

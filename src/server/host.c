@@ -11,9 +11,7 @@
 #include "base/address.h"
 #include "base/macros.h"
 
-enum {
-    DESCRIPTORS_MAX = 1 << 22
-};
+enum { DESCRIPTORS_MAX = 1 << 22 };
 
 /* The first two numbers of a file. Those that are missing, or "max", are 0. */
 static void read_numbers(const char *folder, const char *name, double numbers[2]) {

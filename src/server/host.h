@@ -9,8 +9,6 @@ int host_raise_descriptor_limit(void);
 /* Sends systemd a state such as "READY=1", if it asked for them. */
 void host_notify(const char *state);
 
-enum {
-    FIRST_INHERITED_FD = 3
-};
+enum { FIRST_INHERITED_FD = 3 };
 /* How many listening sockets socket activation has passed. */
 int host_inherited_count(void);

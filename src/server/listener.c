@@ -8,9 +8,7 @@
 
 #include "server/host.h"
 
-enum {
-    BACKLOG = 65535
-}; /* The kernel lowers it to net.core.somaxconn. */
+enum { BACKLOG = 65535 }; /* The kernel lowers it to net.core.somaxconn. */
 
 static void set_option(int fd, int level, int option, bool value) {
     setsockopt(fd, level, option, &(int){value}, sizeof(int));

@@ -4,9 +4,7 @@
 
 #include "io/acceptor.h"
 
-enum {
-    LAST_ACCEPTS_MAX = 4096
-};
+enum { LAST_ACCEPTS_MAX = 4096 };
 
 struct port {
     struct acceptor acceptor;

@@ -12,9 +12,7 @@
 #include "server/worker.h"
 
 /* New names and registries get this long to answer, so that their pools do not go live empty. */
-enum {
-    SETTLE_MS = 1000
-};
+enum { SETTLE_MS = 1000 };
 
 /* What the control thread keeps for a pool while its name is in the config. */
 struct keeper {

@@ -13,10 +13,7 @@
 #include "server/reload.h"
 #include "server/worker.h"
 
-enum {
-    SHUTDOWN_CHECK_MS = 5,
-    ADMIN_CLIENTS_MAX = 256
-};
+enum { SHUTDOWN_CHECK_MS = 5, ADMIN_CLIENTS_MAX = 256 };
 
 static const int handled_signals[] = {SIGHUP, SIGUSR1, SIGTERM, SIGINT};
 

@@ -5,12 +5,7 @@
 #include "http/http1/writer.h"
 #include "target.h"
 
-enum role {
-    REQUEST,
-    RESPONSE,
-    RESPONSE_TO_HEAD,
-    ROLES
-};
+enum role { REQUEST, RESPONSE, RESPONSE_TO_HEAD, ROLES };
 
 struct reading {
     struct buffer head, body, trailers; /* The first and last as text that is only for comparing. */

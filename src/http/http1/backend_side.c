@@ -14,9 +14,7 @@ struct http1_session {
     struct deadline patience;
 };
 
-enum {
-    FLUSH_PATIENCE_MS = 30000
-};
+enum { FLUSH_PATIENCE_MS = 30000 };
 
 static struct http1_session *session_of(struct stream *stream) {
     return CONTAINER_OF(stream, struct http1_session, wire.stream);

@@ -6,9 +6,7 @@
 #include "http/client.h"
 #include "http/http1/wire.h"
 
-enum {
-    RESET_CHECK_MS = 1000
-};
+enum { RESET_CHECK_MS = 1000 };
 
 struct request {
     struct wire wire;

@@ -7,9 +7,7 @@
 
 #include "http/reply.h"
 
-enum {
-    CONNECTION_OPTIONS_MAX = 64
-};
+enum { CONNECTION_OPTIONS_MAX = 64 };
 
 static bool refuse(struct http1_piece *piece, unsigned status, const char *detail) {
     piece->kind = HTTP1_FAULT;

@@ -28,13 +28,7 @@ struct http1_parser {
 
 /* What one call found. Its slices point into the input. */
 struct http1_piece {
-    enum {
-        HTTP1_NOTHING,
-        HTTP1_HEAD,
-        HTTP1_DATA,
-        HTTP1_TRAILERS,
-        HTTP1_FAULT
-    } kind;
+    enum { HTTP1_NOTHING, HTTP1_HEAD, HTTP1_DATA, HTTP1_TRAILERS, HTTP1_FAULT } kind;
     size_t used;
     struct head head; /* Trailers are its fields. */
     struct slice data;

@@ -3,9 +3,7 @@
 #include "http/reply.h"
 
 /* Covers the fixed text of a first line and of the fields that are added here. */
-enum {
-    FIXED_TEXT_MAX = 192
-};
+enum { FIXED_TEXT_MAX = 192 };
 
 static size_t fields_size(struct fields fields) {
     size_t size = FIXED_TEXT_MAX;

@@ -12,11 +12,7 @@ struct http2_session {
     bool closed;              /* By its owner. */
 };
 
-enum {
-    SILENCE_MS = 5000,
-    UPLOAD_PATIENCE_MS = 30000,
-    GOODBYE_PATIENCE_MS = 1000
-};
+enum { SILENCE_MS = 5000, UPLOAD_PATIENCE_MS = 30000, GOODBYE_PATIENCE_MS = 1000 };
 
 static void send_head(struct stream *base, const struct head *head) {
     struct http2_stream *stream = (struct http2_stream *)base;

@@ -9,9 +9,7 @@
 #include "io/loop.h"
 #include "io/sock.h"
 
-enum {
-    HTTP2_STREAMS_MAX = 128
-};
+enum { HTTP2_STREAMS_MAX = 128 };
 
 struct http2_connection;
 

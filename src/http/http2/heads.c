@@ -130,9 +130,7 @@ void field_block_read_trailers(const struct field_block *block, struct head *hea
 
 /* ---- Lists ---- */
 
-enum {
-    ADDED_FIELDS_MAX = 5
-};
+enum { ADDED_FIELDS_MAX = 5 };
 
 static void start_list(struct field_list *list, struct fields fields) {
     list->room = fields.count + ADDED_FIELDS_MAX;
