@@ -25,6 +25,8 @@ enum {
     WRITE_THROUGH_SIZE = 16 * KIB,
 };
 
+_Static_assert(sizeof(struct sock) <= 120, "one byte more costs each idle connection 16");
+
 static _Thread_local struct { struct sock *first, *last; } touched;
 
 static _Thread_local char received[READ_SIZE], decrypted[READ_SIZE];

@@ -54,10 +54,10 @@ struct sock {
     bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
     bool connect_armed : 1, send_armed : 1, receive_armed : 1, receive_cancelled : 1, receive_limited : 1;
     bool registered : 1;
-    uint8_t operations; /* In the kernel. */
-    uint8_t sends;      /* Counted until it is registered. */
-    uint8_t window;     /* When it was last read from. */
-    int8_t read_trend;  /* Counts large reads up and small ones down. */
+    uint8_t operations : 3; /* In the kernel. */
+    uint8_t sends;          /* Counted until it is registered. */
+    uint8_t window;         /* When it was last read from. */
+    int8_t read_trend;      /* Counts large reads up and small ones down. */
 };
 
 /* Takes over a non-blocking descriptor. */

@@ -5,8 +5,8 @@
  * each lent to the sock for one call. A sock that keeps filling them turns to bulk: it is polled, and read in
  * large pieces, one at a time, so that a slow peer on the other side can stop it at once.
  *
- * While many socks are very busy, a turn waits a moment for a batch, as a network card moderates its
- * interrupts. A turn then does more for each wake-up, and so do the peers. */
+ * While many socks are very busy and backends are not instant, a turn waits a moment for a batch, as a
+ * network card moderates its interrupts. A turn then does more for each wake-up, and so do the peers. */
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
@@ -35,10 +35,12 @@ enum {
 
     BATCH_SIZE = 64,
     BATCH_WAIT_US = 200,
-    /* Batching is on after a window with this many reads, from so many socks that a wait starves nobody. */
+    /* Batching is on after a window with this many reads, from so many socks that a wait leaves no peer idle,
+     * and with replies so slow that a wait adds little to them. */
     WINDOW_MS = 16,
-    BUSY_READS = 640,
+    BUSY_READS = 1000,
     BUSY_SOCKS = 192,
+    SLOW_REPLY_US = 600,
 };
 
 /* The low bits of a completion's data, whose other bits point to the object. */
@@ -60,7 +62,7 @@ static _Thread_local struct {
     unsigned sends; /* Submitted in this turn. */
     struct window {
         uint64_t number;
-        unsigned reads, socks;
+        unsigned reads, socks, replies, reply_ms;
     } window;
     bool batching, ran_out_of_buffers, libuv_ready, libuv_watched;
 } state;
@@ -208,6 +210,11 @@ static void count_read(struct sock *sock) {
     /* A new connection does not count, since one client may be making them one after another. */
     state.window.socks += sock->sends && sock->window != (uint8_t)state.window.number;
     sock->window = (uint8_t)state.window.number;
+    if (sock->connect_armed) {
+        state.window.replies++;
+        state.window.reply_ms +=
+            SMALLER((uint32_t)clock_now_ms() - sock->sent_at_ms, 2); /* So a few slow ones do not decide. */
+    }
 }
 
 static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
@@ -324,7 +331,8 @@ static void review_batching(void) {
     if (number == state.window.number)
         return;
     state.batching = number == state.window.number + 1 && state.window.reads >= BUSY_READS &&
-                     state.window.socks >= BUSY_SOCKS;
+                     state.window.socks >= BUSY_SOCKS &&
+                     state.window.reply_ms * 1000 >= state.window.replies * SLOW_REPLY_US;
     state.window = (struct window){.number = number};
 }
 
