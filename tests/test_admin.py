@@ -98,7 +98,7 @@ def test_a_share_is_what_a_backend_serves_now(lab, algorithm):
     proxy.wait_for_state(c, "down")
     firsts = Counter(order[order[0] == "c"] for order in proxy.choices(KEYS, 1).values())
     assert shares(proxy) == pytest.approx({name: firsts[name] / len(KEYS) for name in "abc"}, abs=0.04)
-    assert "refused" in proxy.members()["c"]["reason"].lower()
+    wait_until(lambda: "refused" in proxy.members()["c"]["reason"], "a probe's verdict")
     for backend in (a, b):
         backend.stop()
         proxy.wait_for_state(backend, "down")

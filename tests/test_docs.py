@@ -142,7 +142,9 @@ def test_the_shard_recipe_never_asks_another_shard(lab):
     owner = proxy.owners(["acme"])["acme"]
     assert proxy.get("/tenants/acme/orders").backend == owner and proxy.get("/tenants").status == 400
     shards[owner].stop()
-    assert [proxy.get("/tenants/acme/orders").status for _ in range(5)][-1] == 503
+    assert proxy.get("/tenants/acme/orders").status in (502, 503)
+    proxy.wait_for_state(owner, "down")
+    assert proxy.get("/tenants/acme/orders").status == 503
     assert sum(len(shard.requests) for shard in shards.values()) == 1
 
 

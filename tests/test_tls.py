@@ -153,7 +153,8 @@ def test_a_probe_verifies_too(lab, path):
     proxy = lab.proxy([good, bad], {"protocol": "http1+tls", "health": {"interval": "20ms", "path": path}})
     assert {proxy.request("POST", key=number).backend for number in range(20)} == {"a"}
     proxy.wait_for_state(bad, "down")
-    assert "mismatch" in proxy.members()["b"]["reason"] and bad.probes == bad.requests == []
+    wait_until(lambda: "mismatch" in proxy.members()["b"]["reason"], "a probe's verdict")
+    assert bad.probes == bad.requests == []
 
 
 def test_the_systems_roots_are_the_default(lab):
