@@ -49,6 +49,7 @@ def test_a_post_on_a_stale_connection_is_not_repeated(site, pace):
 def test_an_idle_backend_connection_is_watched(site):
     client = site.client()
     client.get()
+    site.proxy.wait_for_rest()  # The client can have the whole body before an HTTP/2 backend ends its stream.
     site.seen.wire.half_close()
     wait_until(lambda: not site.backend.wires, "ringway to close its side")
     assert client.request("POST", body="fresh").text == "fresh"
