@@ -69,7 +69,7 @@ static void measure_picks(const char *what, const struct ringway_placement *plac
     report(what, rounds, 1e9, "ns");
 }
 
-static struct ringway_placement *measure_builds(const struct ringway_options *options, size_t count) {
+static struct ringway_placement *measure_build(const struct ringway_options *options, size_t count) {
     double rounds[ROUNDS], megabytes_before = peak_megabytes();
     struct ringway_placement *placement = NULL;
     for (size_t round = 0; round < ROUNDS; round++) {
@@ -80,7 +80,12 @@ static struct ringway_placement *measure_builds(const struct ringway_options *op
     }
     report("build", rounds, 1e3, "ms");
     printf("%-26s %9.1f MB\n", "peak memory of a build", peak_megabytes() - megabytes_before);
+    return placement;
+}
 
+static struct ringway_placement *measure_rebuild(struct ringway_placement *placement,
+                                                 const struct ringway_options *options, size_t count) {
+    double rounds[ROUNDS];
     for (size_t round = 0; round < ROUNDS; round++) {
         snprintf(names[round % count], NAME_SIZE, "joiner-%zu", round);
         double start = now_seconds();
@@ -114,11 +119,14 @@ int main(int argc, char **argv) {
     }
 
     printf("%s, %zu backends: median of %d rounds\n", algorithms[options.algorithm], count, ROUNDS);
-    struct ringway_placement *placement = measure_builds(&options, count);
+    struct ringway_placement *placement = measure_build(&options, count);
     measure_picks("lookup", placement, count, 0, false);
     measure_picks("lookup, chained", placement, count, 0, true);
     measure_picks("pick, 99% down", placement, count, 99, true);
     measure_picks("pick, all down", placement, count, 100, true);
+    placement = measure_rebuild(placement, &options, count);
+    measure_picks("lookup after rebuilds", placement, count, 0, false);
+    measure_picks("the same, chained", placement, count, 0, true);
     ringway_placement_free(placement);
     return 0;
 }

@@ -1,7 +1,5 @@
 #include "placement/arcs.h"
 
-#include "placement/internal.h"
-
 double ringway_position_of(const struct ringway_placement *placement, const void *key, size_t length) {
     return (double)ringway_scheme_key(&placement->options, key, length) * 0x1p-64;
 }
@@ -10,39 +8,35 @@ size_t ringway_owner_at(const struct ringway_placement *placement, double positi
     return ringway_walk_owner(placement, (uint64_t)(position * (double)CIRCLE_LENGTH) << RANK_BITS);
 }
 
-static size_t member_at(const struct arcs *arcs) {
-    return arcs->placement->members[rank_of(arcs->placement->circle.points[arcs->at])];
+/* Makes that point's arc the next, and returns whether its member serves. */
+static bool stand_at(struct arcs *arcs, uint64_t point, int64_t lap) {
+    arcs->next_member = arcs->cursor.placement->members[rank_of(point)];
+    arcs->next_position = lap * CIRCLE_LENGTH + (int64_t)(point >> RANK_BITS);
+    return !arcs->serving || arcs->serving[arcs->next_member];
 }
 
-static int64_t position_at(const struct arcs *arcs) {
-    return arcs->lap + (int64_t)(arcs->placement->circle.points[arcs->at] >> RANK_BITS);
-}
-
-static bool is_serving(const struct arcs *arcs) {
-    return !arcs->serving || arcs->serving[member_at(arcs)];
-}
-
+/* It starts a lap early, with an arc that is empty unless, under haproxy, the last point's reaches past zero.
+ */
 bool ringway_arcs_start(struct arcs *arcs, const struct ringway_placement *placement, const bool *serving) {
-    /* The last point comes first, a lap early: under haproxy its arc may reach past zero. */
-    *arcs = (struct arcs){.placement = placement, .serving = serving, .lap = -CIRCLE_LENGTH};
-    for (arcs->at = placement->circle.count; arcs->at-- > 0;)
-        if (is_serving(arcs))
+    *arcs = (struct arcs){.serving = serving, .cursor = cursor_at(placement, 0)};
+    bool needs_last = placement->options.algorithm == RINGWAY_HAPROXY;
+    for (size_t at = needs_last ? placement->circle.count : placement->count; at-- > 0;)
+        if (stand_at(arcs, needs_last ? placement->circle.points[at] : with_rank(0, at), -1))
             return true;
     return false;
 }
 
 void ringway_arcs_next(struct arcs *arcs) {
-    int64_t end = position_at(arcs);
-    arcs->member = member_at(arcs);
-    do {
-        if (++arcs->at == arcs->placement->circle.count) {
-            arcs->at = 0;
-            arcs->lap += CIRCLE_LENGTH;
-        }
-    } while (!is_serving(arcs));
+    int64_t end = arcs->next_position;
+    arcs->member = arcs->next_member;
+    for (bool serves = false; !serves;) {
+        uint64_t point = cursor_peek(&arcs->cursor);
+        cursor_pass(&arcs->cursor, point);
+        serves = stand_at(arcs, point, arcs->cursor.laps);
+    }
 
-    if (arcs->placement->options.algorithm == RINGWAY_HAPROXY)
-        end = (end + position_at(arcs)) / 2;
+    if (arcs->cursor.placement->options.algorithm == RINGWAY_HAPROXY)
+        end = (end + arcs->next_position) / 2;
     if (end > 0)
         arcs->end = end < CIRCLE_LENGTH ? (double)end / (double)CIRCLE_LENGTH : 1;
 }

@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include <ringway/placement.h>
+#include "placement/cursor.h"
 
 double ringway_position_of(const struct ringway_placement *placement, const void *key, size_t length);
 /* The owner of a position below 1. There must be a member. */
@@ -12,10 +12,10 @@ struct arcs {
     double end;    /* Of the current arc, as a part of the circle. It starts where the last one ended. */
     size_t member; /* Who serves it. */
 
-    const struct ringway_placement *placement;
     const bool *serving;
-    size_t at;   /* The point of the next arc. */
-    int64_t lap; /* Added to that point's position, to unroll the circle. */
+    struct cursor cursor;
+    size_t next_member;
+    int64_t next_position; /* Of that member's point, on the unrolled circle. */
 };
 
 /* Stands before the first arc. `serving` is as for ringway_shares(). Returns false if no member serves. */

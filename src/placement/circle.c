@@ -1,6 +1,6 @@
 /* Builds the sorted points and their index.
  *
- * Points that must be computed are written to the tail of the array and sorted there. Those that the previous
+ * Points that must be computed are written to the tail of the array and sorted there. Those that an earlier
  * placement already has are then merged in from the front. So a build needs little more than the result. */
 #include <stdlib.h>
 #include <string.h>
@@ -82,24 +82,16 @@ static bool sort_points(uint64_t *points, size_t count) {
     return allocated;
 }
 
-/* Writes the points of the members that `previous` lacks so that they stop at `end`, and returns their start.
- * Gives each of the previous ranks its new one, or NO_RANK if its points are not wanted. */
-static uint64_t *compute_new_points(const struct ringway_placement *placement,
-                                    const struct ringway_placement *previous, uint16_t *new_ranks,
-                                    uint64_t *end) {
-    size_t old_rank = 0;
-    for (size_t rank = 0; rank < previous->count; rank++)
-        new_ranks[rank] = NO_RANK;
-
-    for (size_t rank = 0; rank < placement->count; rank++) {
-        const struct entry *entry = &placement->entries[rank], *old = previous->entries;
-        int order = 1;
-        while (old_rank < previous->count && (order = strcmp(old[old_rank].name, entry->name)) < 0)
-            old_rank++;
-        if (order == 0 && old[old_rank].point_count == entry->point_count && old[old_rank].id == entry->id) {
-            new_ranks[old_rank] = (uint16_t)rank;
+/* Writes the points that are neither shared nor copied so that they stop at `end`, and returns their start.
+ */
+static uint64_t *compute_new_points(const struct ringway_placement *placement, const uint16_t *copied_ranks,
+                                    size_t copied_count, uint64_t *end) {
+    for (size_t rank = 0, at = 0; rank < placement->count; rank++) {
+        const struct entry *entry = &placement->entries[rank];
+        while (at < copied_count && (copied_ranks[at] == NO_RANK || copied_ranks[at] < rank))
+            at++;
+        if (entry->is_in_base || (at < copied_count && copied_ranks[at] == rank))
             continue;
-        }
         end -= entry->point_count;
         ringway_scheme_points(&placement->options, entry, end);
         for (size_t i = 0; i < entry->point_count; i++)
@@ -124,7 +116,7 @@ static void merge_points(const struct circle *circle, const uint64_t *added, con
         uint64_t rank = new_ranks[rank_of(old->points[i])];
         if (rank == NO_RANK)
             continue;
-        uint64_t point = (old->points[i] & ~(uint64_t)RANK_MASK) | rank;
+        uint64_t point = with_rank(old->points[i], rank);
         while (*added < point)
             append_point(&merged, *added++);
         append_point(&merged, point);
@@ -153,34 +145,27 @@ static bool map_points(struct circle *circle) {
     if (size >= HUGE_PAGE_SIZE)
         madvise(words, size, MADV_HUGEPAGE);
     circle->points = words;
-    circle->points[circle->count] = UINT64_MAX;
+    circle->points[circle->count] = AFTER_LAST_POINT;
     return true;
 }
 
-bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *previous) {
-    static const struct ringway_placement nothing;
-    if (!previous || !previous->count || previous->options.algorithm != placement->options.algorithm ||
-        previous->options.hashed_ids != placement->options.hashed_ids)
-        previous = &nothing;
-
+bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *old,
+                          const uint16_t *new_ranks) {
     struct circle *circle = &placement->circle;
-    for (size_t rank = 0; rank < placement->count; rank++)
-        circle->count += placement->entries[rank].point_count;
+    for (const struct entry *entry = placement->entries; entry < placement->entries + placement->count;
+         entry++)
+        circle->count += entry->is_in_base ? 0 : entry->point_count;
     circle->index_bits = bits_for(circle->count / POINTS_PER_INDEX_SLOT);
     circle->index = calloc(((size_t)1 << circle->index_bits) + 1, sizeof *circle->index);
     if (!circle->index || !map_points(circle))
         return false;
-    uint16_t *new_ranks = calloc(previous->count + 1, sizeof *new_ranks);
-    if (!new_ranks)
-        return false;
 
     uint64_t *end = circle->points + circle->count;
-    uint64_t *added = compute_new_points(placement, previous, new_ranks, end);
-    bool sorted = sort_points(added, (size_t)(end - added));
-    if (sorted)
-        merge_points(circle, added, &previous->circle, new_ranks);
-    free(new_ranks);
-    return sorted;
+    uint64_t *added = compute_new_points(placement, new_ranks, old->count, end);
+    if (!sort_points(added, (size_t)(end - added)))
+        return false;
+    merge_points(circle, added, &old->circle, new_ranks);
+    return true;
 }
 
 void ringway_circle_free(struct circle *circle) {

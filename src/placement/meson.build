@@ -5,6 +5,7 @@ placement_sources = files(
   'members.c',
   'placement.c',
   'rendezvous.c',
+  'reuse.c',
   'schemes.c',
   'walk.c',
 )

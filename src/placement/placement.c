@@ -38,10 +38,11 @@ struct ringway_placement *ringway_placement_rebuild(const struct ringway_placeme
     *placement = (struct ringway_placement){
         .options = *options,
         .count = count,
+        .references = 1,
         .entries = ringway_entries_new(options, members, count, &error),
     };
     if (placement->entries && copy_members(placement) &&
-        (!has_circle(placement) || ringway_circle_build(placement, previous)))
+        (!has_circle(placement) || ringway_place_points(placement, previous)))
         return placement;
 
     int cause = errno;
@@ -56,8 +57,10 @@ struct ringway_placement *ringway_placement_new(const struct ringway_options *op
 }
 
 void ringway_placement_free(struct ringway_placement *placement) {
-    if (!placement)
+    if (!placement || --placement->references)
         return;
+    ringway_placement_free(placement->base);
+    free(placement->base_ranks);
     ringway_circle_free(&placement->circle);
     free(placement->members);
     free(placement->entries);

@@ -4,12 +4,12 @@
  * dead server's points and takes the nearest that remains, which is the first that such a walk accepts. */
 #include <string.h>
 
-#include "placement/internal.h"
+#include "placement/cursor.h"
 
 struct walk {
-    const struct circle *circle;
+    struct cursor ahead;
+    const uint64_t *behind; /* The last point that was visited on that side. */
     uint64_t key;
-    size_t ahead, behind; /* The points visited are those from `behind` up to, but not with, `ahead`. */
     bool both_ways;
 };
 
@@ -30,41 +30,22 @@ static void set_add(struct rank_set *set, size_t rank) {
     set->words[rank / 64] |= UINT64_C(1) << (rank % 64);
 }
 
-/* How many points lie before the key. The index gives a short run of them, and as they are spread evenly, the
- * key's next bits tell where in the run to look: mostly one cache line is read. */
-static inline size_t locate(const struct circle *circle, uint64_t key) {
-    const uint32_t *run = &circle->index[key >> (64 - circle->index_bits)];
-    uint64_t fraction = key << circle->index_bits >> 32;
-    const uint64_t *point = circle->points + run[0] + ((run[1] - run[0]) * fraction >> 32);
-    while (*point < key)
-        point++;
-    while (point > circle->points && point[-1] >= key)
-        point--;
-    return (size_t)(point - circle->points);
-}
-
 static inline struct walk walk_from(const struct ringway_placement *placement, uint64_t key) {
-    size_t start = locate(&placement->circle, key);
-    return (struct walk){&placement->circle, key, start, start,
-                         placement->options.algorithm == RINGWAY_HAPROXY};
+    struct cursor start = cursor_at(placement, key);
+    return (struct walk){start, start.own, key, placement->options.algorithm == RINGWAY_HAPROXY};
 }
 
 /* Returns the rank of the next point's member. */
 static inline size_t walk_step(struct walk *walk) {
-    const struct circle *circle = walk->circle;
-    if (walk->ahead == circle->count)
-        walk->ahead = 0;
-    uint64_t next = circle->points[walk->ahead];
+    uint64_t next = cursor_peek(&walk->ahead);
     if (walk->both_ways) {
-        if (walk->behind == 0)
-            walk->behind = circle->count;
-        uint64_t last = circle->points[walk->behind - 1];
-        if (walk->key - (last - rank_of(last)) <= (next - rank_of(next)) - walk->key) {
-            walk->behind--;
-            return rank_of(last);
-        }
+        const struct circle *circle = &walk->ahead.placement->circle;
+        if (walk->behind == circle->points)
+            walk->behind += circle->count;
+        if (walk->key - with_rank(walk->behind[-1], 0) <= with_rank(next, 0) - walk->key)
+            return rank_of(*--walk->behind);
     }
-    walk->ahead++;
+    cursor_pass(&walk->ahead, next);
     return rank_of(next);
 }
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "placement/internal.h"
+#include "placement/cursor.h"
 #include "suite.h"
 
 enum {
@@ -111,6 +111,46 @@ START_TEST(a_change_leaves_the_order_of_the_others_alone) {
 }
 END_TEST
 
+/* For a lap and one point more. */
+static void expect_same_points(const struct ringway_placement *placement,
+                               const struct ringway_placement *fresh) {
+    struct cursor cursor = cursor_at(placement, 0);
+    for (size_t i = 0; i <= fresh->circle.count; i++) {
+        uint64_t point = cursor_peek(&cursor);
+        if (point != fresh->circle.points[i % fresh->circle.count])
+            ck_abort_msg("point %zu differs", i);
+        cursor_pass(&cursor, point);
+    }
+}
+
+/* Frees `previous`, and returns its successor. */
+static struct ringway_placement *rebuild_and_compare(struct ringway_placement *previous,
+                                                     const struct pool *pool) {
+    struct ringway_placement *fresh = build(pool);
+    struct ringway_placement *next =
+        ringway_placement_rebuild(previous, &pool->options, pool->members, pool->count);
+    ringway_placement_free(previous);
+    if (pool->options.algorithm != RINGWAY_RENDEZVOUS)
+        expect_same_points(next, fresh);
+
+    for (uint32_t key = 0; key < KEYS; key++) {
+        size_t choices[3] = {0}, fresh_choices[3] = {0};
+        ringway_order(next, &key, sizeof key, choices, 3);
+        ringway_order(fresh, &key, sizeof key, fresh_choices, 3);
+        if (memcmp(choices, fresh_choices, sizeof choices) != 0)
+            ck_abort_msg("the choices of key %u differ", key);
+    }
+    bool serving[NAME_COUNT];
+    double shares[NAME_COUNT], fresh_shares[NAME_COUNT];
+    for (size_t i = 0; i < pool->count; i++)
+        serving[i] = below(3);
+    ringway_shares(next, serving, shares);
+    ringway_shares(fresh, serving, fresh_shares);
+    ck_assert_mem_eq(shares, fresh_shares, pool->count * sizeof *shares);
+    ringway_placement_free(fresh);
+    return next;
+}
+
 START_TEST(a_rebuild_equals_a_fresh_build) {
     struct ringway_placement *previous = NULL;
     for (size_t trial = 0; trial < TRIALS; trial++) {
@@ -122,21 +162,30 @@ START_TEST(a_rebuild_equals_a_fresh_build) {
             pool.options.vnodes += step == 10;
             pool.options.algorithm ^= step == 15 && pool.options.algorithm >= RINGWAY_NGINX;
             pool.members[0].id += step == 5 ? NAME_COUNT : 0;
-
-            struct ringway_placement *fresh = build(&pool);
-            struct ringway_placement *next =
-                ringway_placement_rebuild(previous, &pool.options, pool.members, pool.count);
-            ck_assert_mem_eq(next->members, fresh->members, pool.count * sizeof *next->members);
-            ck_assert_uint_eq(next->circle.count, fresh->circle.count);
-            if (next->circle.count)
-                ck_assert_mem_eq(next->circle.points, fresh->circle.points,
-                                 next->circle.count * sizeof(uint64_t));
-            ringway_placement_free(fresh);
-            ringway_placement_free(previous);
-            previous = next;
+            previous = rebuild_and_compare(previous, &pool);
         }
     }
     ringway_placement_free(previous);
+}
+END_TEST
+
+START_TEST(a_large_circle_is_shared_until_it_has_changed_much) {
+    for (size_t trial = 0; trial < 2; trial++) {
+        struct pool pool = {.options = {.algorithm = trial ? RINGWAY_NGINX : RINGWAY_RING, .vnodes = 240}};
+        while (pool.count < NAME_COUNT * 7 / 8)
+            join(&pool);
+        struct ringway_placement *placement = build(&pool);
+        size_t shared = 0, steps = 20;
+        for (size_t step = 0; step < steps; step++) {
+            for (size_t changes = step ? below(5) : 0; changes > 0; changes--)
+                change(&pool);
+            placement = rebuild_and_compare(placement, &pool);
+            shared += placement->base != NULL;
+        }
+        ck_assert_uint_gt(shared, steps / 2);
+        ck_assert_uint_lt(shared, steps);
+        ringway_placement_free(placement);
+    }
 }
 END_TEST
 
@@ -228,5 +277,5 @@ START_TEST(the_default_ring_is_even) {
 END_TEST
 
 RUN_TESTS("placement properties", a_change_leaves_the_order_of_the_others_alone,
-          a_rebuild_equals_a_fresh_build, find_gives_the_first_accepted_choice, shares_are_what_keys_do,
-          the_default_ring_is_even)
+          a_rebuild_equals_a_fresh_build, a_large_circle_is_shared_until_it_has_changed_much,
+          find_gives_the_first_accepted_choice, shares_are_what_keys_do, the_default_ring_is_even)
