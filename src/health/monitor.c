@@ -122,6 +122,11 @@ static void plan_probe(struct watch *watch, uint64_t delay_ms) {
         deadline_cancel(&watch->next_probe);
 }
 
+/* Probes that once fell due together would otherwise stay together, and grow into bursts. */
+static uint64_t jittered(uint64_t interval_ms) {
+    return interval_ms - random_number() % (interval_ms / 16 + 1);
+}
+
 static void start_probe(struct deadline *deadline) {
     struct watch *watch = CONTAINER_OF(deadline, struct watch, next_probe);
     watch->responses_before = responses_of(watch->entry->backend);
@@ -149,7 +154,7 @@ static void on_verdict(struct probe *probe, enum verdict verdict, const char *de
     else if (verdict != VERDICT_UNKNOWN && !merely_busy &&
              (!backend->healthy || ++watch->streak >= config->fall))
         set_unhealthy(watch, "probe failed: ", detail);
-    plan_probe(watch, config->interval_ms);
+    plan_probe(watch, jittered(config->interval_ms));
 }
 
 bool monitor_review_connects(struct monitor *monitor) {
