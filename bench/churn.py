@@ -107,6 +107,7 @@ class Asker:
         return int(response.headers["X-Backend"])
 
     def placement(self) -> list[int]:
+        self._connection.close()  # It may have been idle for too long.
         time.sleep(SETTLE_SECONDS)
         return [self.member(key) for key in range(KEY_COUNT)]
 
@@ -129,7 +130,7 @@ def measure(proxy: Process, job: Job, fleet: Fleet, seconds: float) -> Phase:
         fleet.churn(seconds)
         cpu_share = (proxy.cpu().seconds - cpu_seconds) / seconds
         seen = generator.stop()
-    time.sleep(0.5)  # The last ring is being built beside the one before it.
+    time.sleep(SETTLE_SECONDS)  # The last ring is being built beside the one before it.
     return Phase(seen.p50_us, seen.p99_us, seen.errors, cpu_share, proxy.memory_bytes() / MIB)
 
 

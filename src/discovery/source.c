@@ -11,7 +11,11 @@
 #include "base/text.h"
 
 enum {
-    LIST_INTERVAL_MS = 250, /* Each list rebuilds a ring, so a burst of changes gives few. */
+    /* A list takes about 1.5 µs of CPU for each member, so a burst of changes gives few, and fewer still
+     * in a large pool. */
+    LIST_INTERVAL_MS = 250,
+    LARGE_LIST_INTERVAL_MS = 600,
+    LARGE_LIST_MEMBERS = 500,
     FIRST_BACKOFF_MS = 100,
     LONGEST_BACKOFF_MS = 5000,
     /* For this long after an outage the backoff is remembered, and an empty list is not believed: a registry
@@ -140,8 +144,10 @@ static void on_list_due(struct deadline *deadline) {
 }
 
 static void schedule_list(struct source *source) {
+    uint64_t interval_ms =
+        source->listing.count < LARGE_LIST_MEMBERS ? LIST_INTERVAL_MS : LARGE_LIST_INTERVAL_MS;
     if (!deadline_is_set(&source->next_list))
-        deadline_set(&source->next_list, time_until(source->listed_ms + LIST_INTERVAL_MS));
+        deadline_set(&source->next_list, time_until(source->listed_ms + interval_ms));
 }
 
 void source_confirm(struct source *source) {

@@ -136,17 +136,16 @@ static size_t mapping_size(const struct circle *circle) {
 }
 
 /* A mapping of its own returns to the system when the ring is replaced. Huge pages spare a build most of its
- * page faults, and a lookup its TLB miss. */
-static bool map_points(struct circle *circle) {
+ * page faults, and a lookup its TLB miss; small ones are cheapest when they are all taken at once. */
+static uint64_t *map_points(const struct circle *circle) {
     size_t size = mapping_size(circle);
-    uint64_t *words = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (size < HUGE_PAGE_SIZE ? MAP_POPULATE : 0);
+    uint64_t *words = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (words == MAP_FAILED)
-        return false;
+        return NULL;
     if (size >= HUGE_PAGE_SIZE)
         madvise(words, size, MADV_HUGEPAGE);
-    circle->points = words;
-    circle->points[circle->count] = AFTER_LAST_POINT;
-    return true;
+    return words;
 }
 
 bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *old,
@@ -157,10 +156,12 @@ bool ringway_circle_build(struct ringway_placement *placement, const struct ring
         circle->count += entry->is_in_base ? 0 : entry->point_count;
     circle->index_bits = bits_for(circle->count / POINTS_PER_INDEX_SLOT);
     circle->index = calloc(((size_t)1 << circle->index_bits) + 1, sizeof *circle->index);
-    if (!circle->index || !map_points(circle))
+    circle->points = map_points(circle);
+    if (!circle->index || !circle->points)
         return false;
 
     uint64_t *end = circle->points + circle->count;
+    *end = AFTER_LAST_POINT;
     uint64_t *added = compute_new_points(placement, new_ranks, old->count, end);
     if (!sort_points(added, (size_t)(end - added)))
         return false;

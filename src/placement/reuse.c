@@ -10,7 +10,8 @@
 
 enum {
     FEWEST_POINTS_TO_SHARE = 1 << 17,
-    BASE_POINTS_PER_CHANGED_POINT = 16,
+    BASE_POINTS_PER_OWN_POINT = 16,   /* Own points are copied by each rebuild. */
+    BASE_POINTS_PER_UNUSED_POINT = 4, /* Unused ones cost memory, and a walk steps over them. */
 };
 
 static const struct ringway_placement nothing;
@@ -39,7 +40,8 @@ static bool is_worth_sharing(const struct ringway_placement *placement, const st
     for (size_t rank = 0; rank < base->count; rank++)
         kept += base_ranks[rank] == NO_RANK ? 0 : base->entries[rank].point_count;
     return placement->options.algorithm != RINGWAY_HAPROXY && offered >= FEWEST_POINTS_TO_SHARE &&
-           (needed - kept) + (offered - kept) <= offered / BASE_POINTS_PER_CHANGED_POINT;
+           needed - kept <= offered / BASE_POINTS_PER_OWN_POINT &&
+           offered - kept <= offered / BASE_POINTS_PER_UNUSED_POINT;
 }
 
 /* Takes over `base_ranks`. */

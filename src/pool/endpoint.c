@@ -1,6 +1,8 @@
 #include "pool/endpoint.h"
 
-#include <stdio.h>
+static void set_text(char room[ADDRESS_TEXT_SIZE], struct slice text) {
+    *put_slice(room, slice_first(text, ADDRESS_TEXT_SIZE - 1)) = '\0';
+}
 
 static void describe(struct endpoint *endpoint, const struct member *member, const struct pool_config *pool) {
     const struct address *address = &member->config.address;
@@ -13,10 +15,9 @@ static void describe(struct endpoint *endpoint, const struct member *member, con
     endpoint->protocol = pool->protocol;
     endpoint->socket_count = member->socket_count;
     memcpy(endpoint->sockets, member->sockets, sizeof endpoint->sockets);
-    snprintf(endpoint->address, sizeof endpoint->address, "%s", address->text);
-    snprintf(endpoint->authority, sizeof endpoint->authority, "%s",
-             address->kind == ADDRESS_UNIX ? "localhost" : address->text);
-    snprintf(endpoint->tls_name, sizeof endpoint->tls_name, "%.*s", SLICE_FORMAT(host));
+    set_text(endpoint->address, slice_of(address->text));
+    set_text(endpoint->authority, slice_of(address->kind == ADDRESS_UNIX ? "localhost" : address->text));
+    set_text(endpoint->tls_name, host);
 }
 
 static bool is_same(const struct endpoint *a, const struct endpoint *b) {
@@ -30,16 +31,16 @@ static bool is_same(const struct endpoint *a, const struct endpoint *b) {
 
 struct endpoint *endpoint_for(struct endpoint *previous, struct backend *backend, const struct member *member,
                               const struct pool_config *pool, struct tls_context *tls) {
-    struct endpoint *endpoint = memory_new_aligned(sizeof *endpoint + thread_count * sizeof *endpoint->slots);
-    endpoint->backend = backend_hold(backend);
-    endpoint->tls = tls_context_hold(tls);
-    endpoint->references = 1;
-    describe(endpoint, member, pool);
-    if (previous && is_same(previous, endpoint)) {
-        endpoint_release(endpoint);
+    struct endpoint wanted = {.backend = backend, .tls = tls, .references = 1};
+    describe(&wanted, member, pool);
+    if (previous && is_same(previous, &wanted)) {
         refcount_raise(&previous->references);
         return previous;
     }
+    struct endpoint *endpoint = memory_new_aligned(sizeof *endpoint + thread_count * sizeof *endpoint->slots);
+    *endpoint = wanted;
+    backend_hold(backend);
+    tls_context_hold(tls);
     for (unsigned i = 0; i < thread_count; i++) {
         list_init(&endpoint->slots[i].ready);
         list_init(&endpoint->slots[i].connecting);

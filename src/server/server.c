@@ -257,7 +257,7 @@ int server_run(const char *config_path) {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     /* Or glibc would learn to keep large freed blocks in the arena of every helper thread. */
-    mallopt(M_MMAP_THRESHOLD, MIB);
+    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 
     struct faults faults = {0};

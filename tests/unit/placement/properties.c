@@ -177,7 +177,7 @@ START_TEST(a_large_circle_is_shared_until_it_has_changed_much) {
         struct ringway_placement *placement = build(&pool);
         size_t shared = 0, steps = 20;
         for (size_t step = 0; step < steps; step++) {
-            for (size_t changes = step ? below(5) : 0; changes > 0; changes--)
+            for (size_t changes = step ? below(11) : 0; changes > 0; changes--)
                 change(&pool);
             placement = rebuild_and_compare(placement, &pool);
             shared += placement->base != NULL;
