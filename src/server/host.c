@@ -1,5 +1,6 @@
 #include "server/host.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
@@ -11,7 +12,7 @@
 #include "base/address.h"
 #include "base/macros.h"
 
-enum { DESCRIPTORS_MAX = 1 << 22 };
+enum { DESCRIPTORS_MAX = 1 << 22, DESCRIPTORS_RESERVED = 1 << 16 };
 
 /* The first two numbers of a file. Those that are missing, or "max", are 0. */
 static void read_numbers(const char *folder, const char *name, double numbers[2]) {
@@ -66,6 +67,10 @@ int host_raise_descriptor_limit(void) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max});
     getrlimit(RLIMIT_NOFILE, &limit);
     return (int)SMALLER(limit.rlim_cur, DESCRIPTORS_MAX);
+}
+
+void host_reserve_descriptors(int limit) {
+    close(fcntl(STDERR_FILENO, F_DUPFD, SMALLER(limit, DESCRIPTORS_RESERVED) - 1));
 }
 
 void host_notify(const char *state) {

@@ -5,6 +5,9 @@
 unsigned host_cpu_count(void);
 /* Raises the limit on descriptors as far as is allowed, and returns it. */
 int host_raise_descriptor_limit(void);
+/* Grows the kernel's table of descriptors now, which is instant while there is one thread. Later, each
+ * doubling would stop a worker for milliseconds. */
+void host_reserve_descriptors(int limit);
 
 /* Sends systemd a state such as "READY=1", if it asked for them. */
 void host_notify(const char *state);

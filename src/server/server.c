@@ -221,9 +221,8 @@ static void close_handles(void) {
 
 /* Descriptors from the ceiling up are kept for probes, discovery and the admin listener. Half of the rest go
  * to clients, and half to their backends. */
-static int serve(struct settings *settings, const char *config_path) {
+static int serve(struct settings *settings, const char *config_path, int descriptors) {
     const struct config *config = settings->config;
-    int descriptors = host_raise_descriptor_limit();
     int ceiling = descriptors - SMALLER(descriptors / 8, 2048);
     thread_count = (config->workers ? config->workers : host_cpu_count()) + 1;
     thread_index = thread_count - 1;
@@ -272,8 +271,10 @@ int server_run(const char *config_path) {
         settings_free(settings);
         return EXIT_FAILURE;
     }
+    int descriptors = host_raise_descriptor_limit();
+    host_reserve_descriptors(descriptors);
     log_start();
-    int status = serve(settings, config_path);
+    int status = serve(settings, config_path, descriptors);
     log_stop();
     return status;
 }
