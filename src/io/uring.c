@@ -31,6 +31,10 @@ enum {
     ACCEPTS_IN_FLIGHT = 8,
     SENDS_TO_REGISTER = 16,
     TABLE_SIZE_MAX = 16384,
+
+    /* Newer than the oldest liburing that is supported. */
+    FEATURE_BUNDLES = 1 << 14, /* Linux 6.10, which also brought the next. */
+    ACCEPT_POLL_FIRST = 1 << 2,
     FEATURE_NO_IOWAIT = 1 << 17,
 
     BATCH_SIZE = 64,
@@ -277,6 +281,8 @@ static void arm_accept(struct accept_slot *slot) {
     slot->armed = true;
     io_uring_prep_accept(sqe, slot->acceptor->fd, &slot->peer.any, &slot->peer_length,
                          SOCK_NONBLOCK | SOCK_CLOEXEC);
+    /* An accept that finds nothing has already made a socket, and must destroy it. */
+    sqe->ioprio |= state.ring.features & FEATURE_BUNDLES ? ACCEPT_POLL_FIRST : 0;
     sqe->user_data = tag(slot, ACCEPT);
 }
 

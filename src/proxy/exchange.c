@@ -11,7 +11,7 @@ void exchange_relay(struct exchange *exchange, struct flow *flow, struct stream 
         flow->blocked = true;
         stream_pause(source, true);
     }
-    if (!exchange->replayable)
+    if (!exchange->replayable || exchange->request->body_length > REPLAY_BODY_MAX)
         stream_allow_splice(source, sink);
     exchange_note_progress(exchange);
 }
@@ -129,6 +129,7 @@ static void on_request_data(void *owner, struct slice data) {
 
 static void on_request_spliced(void *owner, size_t length) {
     ((struct exchange *)owner)->up.bytes += length;
+    exchange_forget_body(owner);
     on_request_data(owner, SLICE_EMPTY);
 }
 
