@@ -9,6 +9,7 @@ bench_common = declare_dependency(
     'programs/head.c',
     'programs/wire.c',
     '../src/base/buffer.c',
+    '../src/base/block.c',
     '../src/base/memory.c',
     include_directories: includes,
     dependencies: dependency('openssl'),

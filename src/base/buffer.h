@@ -1,7 +1,7 @@
 /* A growing queue of bytes. A zeroed buffer is empty, and an emptied one holds no memory. */
 #pragma once
 
-#include "base/memory.h"
+#include "base/block.h"
 #include "base/slice.h"
 
 struct buffer {

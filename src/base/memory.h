@@ -16,13 +16,6 @@ void *memory_resize(void *memory, size_t count, size_t size);
 char *text_copy(const char *text);
 char *text_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
-/* Blocks are for the request path: each thread keeps the ones given back, so that steady traffic makes no
- * heap allocation. They are not zeroed, and are given back with the size that they were taken with. */
-size_t block_size(size_t wanted); /* How much a block taken for `wanted` bytes really holds. */
-void *block_take(size_t size);
-void block_give(void *block, size_t size);
-void block_free_spares(void);
-
 /* A count of references that any thread may hold. */
 typedef atomic_size_t refcount;
 

@@ -1,6 +1,7 @@
 core_sources += files(
   'address.c',
   'arena.c',
+  'block.c',
   'buffer.c',
   'counter.c',
   'deadline.c',

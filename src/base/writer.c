@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/block.h"
 #include "base/buffer.h"
 #include "base/log.h"
-#include "base/memory.h"
 
 enum { QUEUE_LIMIT = 8 * MIB, STALL_MS = 500 };
 

@@ -1,6 +1,6 @@
 #include "http/message.h"
 
-#include "base/memory.h"
+#include "base/block.h"
 
 /* ---- Fields ---- */
 
@@ -56,6 +56,8 @@ enum field_kind field_kind_of(struct slice name) {
     if (name.length >= COUNT_OF(known_fields))
         return FIELD_OTHER;
     for (const struct known_field *known = known_fields[name.length]; known->name; known++) {
+        if ((name.data[0] | 0x20) != known->name[0])
+            continue;
         if (is_named(name, known->name))
             return known->kind;
         if (is_alias(name, known))

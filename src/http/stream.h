@@ -34,7 +34,7 @@ struct stream_events {
     /* In place of `on_data`, after stream_allow_splice(): that much has already gone to the sink. */
     void (*on_spliced)(void *owner, size_t length);
     void (*on_end)(void *owner, struct fields trailers);
-    /* What was sent has left, wholly or enough for more to be sent. */
+    /* More may be sent. It is certain to come only after stream_send_data() has returned false. */
     void (*on_drained)(void *owner);
     /* The last event, and for a request that was refused the only one. The owner must close the stream, after
      * answering if the failure has a status. */

@@ -1,7 +1,7 @@
 #include "io/loop.h"
 
+#include "base/block.h"
 #include "base/deadline.h"
-#include "base/memory.h"
 #include "io/driver.h"
 #include "io/pipe.h"
 

@@ -253,8 +253,10 @@ struct buffer *sock_queue(struct sock *sock) {
     return &sock->queued;
 }
 
+/* To be called while the bytes that have left still count as unsent. */
 static void note_sent(struct sock *sock) {
-    sock->has_sent = sock->report_sent = true;
+    sock->has_sent = true;
+    sock->report_sent |= sock_is_congested(sock);
     sock->sent_at_ms = (uint32_t)clock_now_ms();
 }
 
@@ -269,8 +271,8 @@ static struct slice write_through(struct sock *sock, struct slice bytes) {
         return bytes;
     }
     size_t from_queue = SMALLER((size_t)sent, queued.length);
-    buffer_consume(&sock->queued, from_queue);
     note_sent(sock);
+    buffer_consume(&sock->queued, from_queue);
     return slice_after(bytes, (size_t)sent - from_queue);
 }
 
@@ -331,7 +333,8 @@ void sock_did_send(struct sock *sock, ssize_t result) {
         note_sent(sock);
         buffer_consume(&sock->sending, (size_t)result);
     }
-    sock_touch(sock);
+    if (sock->report_sent || sock_unsent(sock))
+        sock_touch(sock);
 }
 
 /* Gives the driver its next bytes, if it has none. */

@@ -21,7 +21,7 @@ struct sock_events {
     size_t (*on_bulk)(void *owner);
     /* No more input will come, and what came has been offered. `error` is 0 after an orderly close. */
     void (*on_end)(void *owner, int error);
-    /* The queue is empty: it has been sent, or dropped after a `send_error`. */
+    /* The queue is empty, after the sock was congested, was shut down, or had a `send_error`. */
     void (*on_sent)(void *owner);
     /* The one event after sock_close(). The owner releases itself here, when nothing on the stack uses it. */
     void (*on_closed)(void *owner);

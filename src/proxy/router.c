@@ -5,7 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "base/memory.h"
+#include "base/block.h"
 #include "config/path.h"
 #include "http/message.h"
 

@@ -2,7 +2,7 @@
  * A pipelined request stays unread in the sock until the one before it is answered. */
 #include <errno.h>
 
-#include "base/memory.h"
+#include "base/block.h"
 #include "http/client.h"
 #include "http/http1/wire.h"
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/memory.h"
+#include "base/block.h"
 
 /* nghttp2 does not say how large a thing is when it frees it. */
 struct allocation {

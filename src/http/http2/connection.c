@@ -2,8 +2,8 @@
 
 #include <pthread.h>
 
+#include "base/block.h"
 #include "base/deadline.h"
-#include "base/memory.h"
 #include "http/http2/allocator.h"
 
 enum {

@@ -1,6 +1,6 @@
 #include "http/http2/heads.h"
 
-#include "base/memory.h"
+#include "base/block.h"
 #include "http/reply.h"
 
 struct lengths {
