@@ -73,6 +73,9 @@ size_t ringway_owner(const struct ringway_placement *placement, const void *key,
 size_t ringway_order(const struct ringway_placement *placement, const void *key, size_t length,
                      size_t *choices, size_t limit);
 
+/* Starts to fetch the memory that a lookup of this key will read, so that other work can hide the wait. */
+void ringway_prefetch(const struct ringway_placement *placement, const void *key, size_t length);
+
 /* Is asked about a member at most once, but in any order, and so should have no side effects. */
 typedef bool ringway_filter(size_t member, void *context);
 

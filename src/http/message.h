@@ -68,8 +68,7 @@ struct head {
     struct slice reason;         /* Of a response; may be empty. */
     struct slice upgrade;        /* The protocols that a request offers, or the one that a 101 accepts. */
     struct fields fields;
-    struct slice
-        text; /* The bytes that it was read from, if it was. Runs of fields in them are copied at once. */
+    struct slice text; /* What it was read from, if it was. Runs of fields in it are copied at once. */
     enum body body;
     uint64_t body_length;
     enum http_version version; /* As received. */

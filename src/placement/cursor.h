@@ -9,12 +9,17 @@ struct cursor {
     int64_t laps;
 };
 
-/* The first point that is not before the key. The index gives a short run of points, and as they are spread
- * evenly, the key's next bits tell where in the run to look: mostly one cache line is read. */
-static inline const uint64_t *locate(const struct circle *circle, uint64_t key) {
+/* A point near the key. The index gives a short run of points, and as they are spread evenly, the key's next
+ * bits tell where in the run to look. */
+static inline const uint64_t *guess(const struct circle *circle, uint64_t key) {
     const uint32_t *run = &circle->index[key >> (64 - circle->index_bits)];
     uint64_t fraction = key << circle->index_bits >> 32;
-    const uint64_t *point = circle->points + run[0] + ((run[1] - run[0]) * fraction >> 32);
+    return circle->points + run[0] + ((run[1] - run[0]) * fraction >> 32);
+}
+
+/* The first point that is not before the key. Mostly one cache line of points is read. */
+static inline const uint64_t *locate(const struct circle *circle, uint64_t key) {
+    const uint64_t *point = guess(circle, key);
     while (*point < key)
         point++;
     while (point > circle->points && point[-1] >= key)

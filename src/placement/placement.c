@@ -76,6 +76,14 @@ size_t ringway_owner(const struct ringway_placement *placement, const void *key,
     return ringway_walk_owner(placement, ringway_scheme_key(&placement->options, key, length));
 }
 
+void ringway_prefetch(const struct ringway_placement *placement, const void *key, size_t length) {
+    if (placement->options.algorithm != RINGWAY_RING) /* The other hashes cost as much as the wait. */
+        return;
+    uint64_t position = ringway_scheme_key(&placement->options, key, length);
+    for (; placement; placement = placement->base)
+        __builtin_prefetch(guess(&placement->circle, position));
+}
+
 size_t ringway_find(const struct ringway_placement *placement, const void *key, size_t length,
                     ringway_filter *accept, void *context) {
     if (placement->count == 0)

@@ -46,14 +46,18 @@ static void await_body(struct exchange *exchange) {
     exchange_note_progress(exchange);
 }
 
-/* `body` is as key_extract() takes it. */
-static void place(struct exchange *exchange, const struct slice *body) {
-    struct pool_slot *slot = pool_slot(exchange->pool);
+/* `body` and the result are as for key_extract(). */
+static bool find_key(struct exchange *exchange, const struct head *request, const struct slice *body) {
     if (!key_extract(&exchange->key, exchange->config,
-                     &(struct key_input){exchange->request, &exchange->origin.client, body})) {
-        await_body(exchange);
-        return;
-    }
+                     &(struct key_input){request, &exchange->origin.client, body}))
+        return false;
+    struct slice key = buffer_bytes(&exchange->key.bytes);
+    ringway_prefetch(pool_slot(exchange->pool)->roster->placement, key.data, key.length);
+    return true;
+}
+
+static void place(struct exchange *exchange) {
+    struct pool_slot *slot = pool_slot(exchange->pool);
     struct slice key = buffer_bytes(&exchange->key.bytes);
     exchange->phase = PHASE_PICKING;
     counter_add(&slot->keyless, !key.length);
@@ -62,12 +66,16 @@ static void place(struct exchange *exchange, const struct slice *body) {
     exchange_attempt(exchange);
 }
 
+static void place_by_body(struct exchange *exchange, struct slice body) {
+    find_key(exchange, exchange->request, &body);
+    place(exchange);
+}
+
 static void read_request_fields(struct exchange *exchange, const struct config *config) {
     const struct head *request = exchange->request;
     const struct field *expect =
         request->body == BODY_NONE ? NULL : fields_find(request->fields, FIELD_EXPECT);
     const struct field *id = fields_find(request->fields, FIELD_REQUEST_ID);
-    exchange->origin = origin_of(request, &exchange->origin.peer, exchange->origin.secure, config);
     exchange->expects_continue =
         expect && request->version != HTTP_1_0 && list_has_item(expect->value, SLICE("100-continue"));
     exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
@@ -85,25 +93,36 @@ static void answer_as_last_hop(struct exchange *exchange) {
     exchange_finish(exchange);
 }
 
-static void on_request_head(void *owner, const struct head *request) {
-    struct exchange *exchange = owner;
+static bool find_pool(struct exchange *exchange, const struct head *request) {
     const struct routing *routing = exchange->lease->routing;
-    exchange->request = head_clone(request);
-    read_request_fields(exchange, routing->config);
-
     const struct route_config *route = router_match(routing->router, request->host, head_path(request));
-    if (!route) {
-        exchange_give_up(exchange, 404, "no route matches the request");
-        return;
-    }
+    if (!route)
+        return false;
     exchange->config = &routing->config->pools.items[route->pool];
     exchange->pool = routing->pools[route->pool];
     counter_add(&pool_slot(exchange->pool)->requests, 1);
-    if (request_ends_here(request))
+    return true;
+}
+
+/* The key comes first, so that its part of the ring is fetched while the head is copied. */
+static void on_request_head(void *owner, const struct head *request) {
+    struct exchange *exchange = owner;
+    const struct config *config = exchange->lease->routing->config;
+    bool may_await_body = request->body != BODY_NONE && request->body_length <= JSON_BODY_MAX;
+    exchange->origin = origin_of(request, &exchange->origin.peer, exchange->origin.secure, config);
+    bool has_key =
+        find_pool(exchange, request) && find_key(exchange, request, may_await_body ? NULL : &SLICE_EMPTY);
+    exchange->request = head_clone(request);
+    read_request_fields(exchange, config);
+
+    if (!exchange->pool)
+        exchange_give_up(exchange, 404, "no route matches the request");
+    else if (request_ends_here(request))
         answer_as_last_hop(exchange);
+    else if (has_key)
+        place(exchange);
     else
-        place(exchange,
-              request->body == BODY_NONE || request->body_length > JSON_BODY_MAX ? &SLICE_EMPTY : NULL);
+        await_body(exchange);
 }
 
 static void on_request_data(void *owner, struct slice data) {
@@ -121,7 +140,7 @@ static void on_request_data(void *owner, struct slice data) {
         exchange->up.blocked = true;
         stream_pause(exchange->client, true);
     } else if (exchange->up.bytes > JSON_BODY_MAX) {
-        place(exchange, &SLICE_EMPTY);
+        place_by_body(exchange, SLICE_EMPTY);
     } else {
         exchange_note_progress(exchange);
     }
@@ -143,7 +162,7 @@ static void on_request_end(void *owner, struct fields trailers) {
         stream_send_end(exchange->backend, trailers);
 
     if (exchange->phase == PHASE_COLLECTING)
-        place(exchange, &body);
+        place_by_body(exchange, body);
     else
         exchange_finish_if_done(exchange);
 }
