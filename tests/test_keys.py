@@ -73,10 +73,15 @@ SOURCES = {
         ('{"b":[1,2],"a":"x y"}', body({"user": {"id": {"b": [1, 2], "a": "x y"}}})),
         ("ann", body({"padding": "x" * 1_000_000, "user": {"id": "ann"}})),
         (None, body({"user": {"id": "ann"}, "padding": "x" * (1 << 20)})),
+        ("bob", body('{"user": {"id": "ann"}, "user": {"id": "cy", "id": "bob"}}')),
+        ("ann", body({"seed": 2**64 - 1, "user": {"id": "ann"}})), (str(2**63), body({"user": {"id": 2**63}})),
+        ("[1.0,0.1,100.0]", body('{"user": {"id": [1.0, 0.10, 1e2]}}')),
+        ("ann", body('\ufeff{"user": {"id": "ann"}}')),
         (None, body({"user": {"id": None}})), (None, body({"user": {"id": ""}})), (None, body({"user": 1})),
         (None, body('{"user": {"id": "ann"}')), (None, body("[" * 500_000)), (None, {})],
     "json:/messages/1/a~1b~0:5": [
         ("Hello", body({"messages": [{}, {"a/b~": "Hello, world"}]})),
+        ("[1,2,", body({"messages": [0, {"a/b~": [1, 2] * 100_000}]})),
         ("Hi", body({"messages": [0, {"a/b~": "Hi"}]})), (None, body({"messages": [{"a/b~": "Hello"}]}))],
 }
 

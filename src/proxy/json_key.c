@@ -1,25 +1,6 @@
 #include "proxy/json_key.h"
 
-#include <jansson.h>
-
-static json_t *child(const json_t *parent, struct slice token) {
-    uint64_t index;
-    if (json_is_array(parent)) {
-        bool is_index = slice_to_number(token, &index) && (token.length == 1 || token.data[0] != '0');
-        return is_index ? json_array_get(parent, index) : NULL;
-    }
-    struct buffer name = {0};
-    char *start = buffer_reserve(&name, token.length), *out = start;
-    for (size_t i = 0; i < token.length; i++) {
-        if (token.data[i] == '~' && i + 1 < token.length)
-            *out++ = token.data[++i] == '1' ? '/' : '~';
-        else
-            *out++ = token.data[i];
-    }
-    json_t *found = json_object_getn(parent, start, (size_t)(out - start));
-    buffer_clear(&name);
-    return found;
-}
+#include "proxy/json_document.h"
 
 struct output {
     struct buffer *key;
@@ -37,23 +18,15 @@ static int append(const char *data, size_t length, void *context) {
 
 void json_key_add(struct buffer *key, struct json_body *body, struct slice pointer, size_t limit) {
     if (!body->parsed)
-        body->root = json_loadb(body->text.data, body->text.length, JSON_DECODE_ANY | JSON_ALLOW_NUL, NULL);
+        body->valid = json_document_parse(body->text.data, body->text.length);
     body->parsed = true;
 
-    json_t *value = body->root;
-    while (value && pointer.length) {
-        struct slice rest = slice_after(pointer, 1);
-        struct slice token = slice_split(&rest, '/');
-        value = child(value, token);
-        pointer = slice_after(pointer, 1 + token.length);
-    }
+    /* Each item of an array takes at least a byte, so no more of them than that can show. */
     struct output output = {key, limit ? limit : SIZE_MAX};
+    json_t *value = body->valid ? json_document_find(pointer.data, pointer.length, output.room) : NULL;
     if (json_is_string(value))
         append(json_string_value(value), json_string_length(value), &output);
     else if (value && !json_is_null(value))
         json_dump_callback(value, append, &output, JSON_COMPACT | JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
-}
-
-void json_body_clear(struct json_body *body) {
-    json_decref(body->root);
+    json_decref(value);
 }

@@ -131,6 +131,5 @@ bool key_extract(struct key *key, const struct pool_config *pool, const struct k
             key->issued = NULL;
         }
     }
-    json_body_clear(&json);
     return presence != NEEDS_BODY;
 }

@@ -3,6 +3,7 @@ core_sources += files(
   'attempt.c',
   'exchange.c',
   'forwarding.c',
+  'json_document.cpp',
   'json_key.c',
   'key.c',
   'outcome.c',
@@ -10,4 +11,4 @@ core_sources += files(
   'router.c',
   'timeouts.c',
 )
-core_deps += dependency('jansson')
+core_deps += [dependency('jansson'), dependency('simdjson', version: '>=3.0', include_type: 'system')]
