@@ -57,6 +57,12 @@ struct accept_slot {
     bool armed;
 };
 
+/* Several single accepts, since a multishot one cannot report each peer's address. */
+struct accepts {
+    struct accept_slot slots[ACCEPTS_IN_FLIGHT];
+    struct deadline next_cancel;
+};
+
 static _Thread_local struct {
     struct io_uring ring;
     struct io_uring_buf_ring *lender;
@@ -286,19 +292,25 @@ static void arm_accept(struct accept_slot *slot) {
     sqe->user_data = tag(slot, ACCEPT);
 }
 
-/* Several single accepts, since a multishot one cannot report each peer's address. */
+/* An accept is out of a cancel's reach between finding the socket ready and finding the client taken. */
+static void cancel_accepts(struct deadline *deadline) {
+    struct accepts *accepts = CONTAINER_OF(deadline, struct accepts, next_cancel);
+    for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++)
+        cancel(&accepts->slots[i], ACCEPT);
+    deadline_set(deadline, 0);
+}
+
 static void start_acceptor(struct acceptor *acceptor) {
-    struct accept_slot *slots = acceptor->driver_state = memory_new(ACCEPTS_IN_FLIGHT, sizeof *slots);
+    struct accepts *accepts = acceptor->driver_state = memory_new(1, sizeof *accepts);
+    accepts->next_cancel.on_expiry = cancel_accepts;
     for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++) {
-        slots[i].acceptor = acceptor;
-        arm_accept(&slots[i]);
+        accepts->slots[i].acceptor = acceptor;
+        arm_accept(&accepts->slots[i]);
     }
 }
 
 static void stop_acceptor(struct acceptor *acceptor) {
-    struct accept_slot *slots = acceptor->driver_state;
-    for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++)
-        cancel(&slots[i], ACCEPT);
+    cancel_accepts(&((struct accepts *)acceptor->driver_state)->next_cancel);
 }
 
 static void on_accept(struct accept_slot *slot, int result) {
@@ -309,11 +321,12 @@ static void on_accept(struct accept_slot *slot, int result) {
         return;
     }
     slot->armed = false;
-    struct accept_slot *slots = acceptor->driver_state;
+    struct accepts *accepts = acceptor->driver_state;
     for (size_t i = 0; i < ACCEPTS_IN_FLIGHT; i++)
-        if (slots[i].armed)
+        if (accepts->slots[i].armed)
             return;
-    free(slots);
+    deadline_cancel(&accepts->next_cancel);
+    free(accepts);
     acceptor_stopped(acceptor);
 }
 
