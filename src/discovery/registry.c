@@ -79,12 +79,12 @@ static json_t *parse(struct slice text) {
 static void parse_reply(uv_work_t *work) {
     struct parsing *parsing = CONTAINER_OF(work, struct parsing, work);
     parsing->reply = parse(buffer_bytes(&parsing->text));
-    buffer_clear(&parsing->text);
 }
 
 static void on_parsed(uv_work_t *work, int status) {
     struct parsing *parsing = CONTAINER_OF(work, struct parsing, work);
     struct registry *registry = parsing->registry;
+    buffer_clear(&parsing->text); /* Here, since the helper thread would keep the block and never use it. */
     if (registry) {
         registry->transfer.parsing = NULL;
         if (parsing->reply)

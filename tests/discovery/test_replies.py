@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import wait_until
+from harness.ringway import program_from
 
 from .scenario import follow, secret_is_hidden, source, wait_for_source
 from .servers import encode, secret_file
@@ -61,6 +62,19 @@ def test_a_refused_reply_keeps_the_list(lab, status, body, fields, error):
     wait_for_source(proxy, "failing", error)
     assert proxy.get(key="x").backend == "a"
     assert secret_is_hidden(proxy, "the-secret")
+
+
+def test_memory_stays_flat_over_many_large_replies(lab):
+    registry, proxy = follow_script(lab, "consul", program=program_from("RINGWAY_RELEASE"))
+    registry.handler = answer(200, json.dumps(listing("consul", lab.backend())).ljust(500_000))
+
+    def resident_after(replies):
+        for _ in range(replies):
+            seen = len(registry.requests)
+            wait_until(lambda: len(registry.requests) > seen, "the next query")
+        return proxy.rss_bytes()
+    before = resident_after(6)
+    assert resident_after(20) - before < 4e6
 
 
 def test_neither_a_proxy_variable_nor_a_redirect_is_followed(lab):
