@@ -98,6 +98,32 @@ def test_an_upload_moves_to_the_next_choice_half_way(lab, io, pair):
     assert stream.read_response().text == "onetwo"
 
 
+def test_a_large_upload_moves_on_while_it_pours_in(lab, io):
+    piece, rest = b"s" * 20_000, b"r" * 400_000
+    start = 2 * piece
+    first, third = lab.backends(2)
+    gate = first.handler = Gate(lambda stream: None)
+    members = [{"name": name, "address": first.address} for name in "xyz"]
+    proxy = lab.proxy(members, NO_PROBES, timeouts={"connect": "1s"})
+    addresses = dict(zip(proxy.choices(["k"], 2)["k"], [first.address, lab.black_hole(), third.address]))
+    for member in members:
+        member["address"] = addresses[member["name"]]
+    proxy.reload()
+
+    stream = proxy.client().start("PUT", fields={"Content-Length": len(start + rest)}, key="k")
+    gate.wait_for()
+    for _ in range(2):
+        stream.send_data(piece)
+        gate.arrived[0].read_exactly(len(piece))
+    first.drop_connections()
+    wait_until(lambda: proxy.pool()["retried"], "the retry")
+    stream.send_data(rest)
+    stream.send_end()
+    response = stream.read_response()
+    assert (response.backend, response.body) == (third.name, start + rest)
+    gate.open()
+
+
 @pytest.mark.parametrize("retries", [0, 1, None])
 def test_retries_follow_the_keys_order_up_to_their_limit(lab, retries):
     backends = lab.backends(5, dies)

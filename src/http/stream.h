@@ -74,10 +74,14 @@ static inline bool stream_send_data(struct stream *stream, struct slice data) {
     return stream->ops->send_data(stream, data);
 }
 
-/* Lets the rest of the source's data go straight to the sink, where both can do that. They must then be
- * closed together. */
+/* Lets the source's data go straight to the sink, where both can do that. Before the sink is closed, the
+ * source must be closed too, or be told stream_forbid_splice(). */
 static inline void stream_allow_splice(struct stream *source, const struct stream *sink) {
     source->splice_to = sink->bare_output;
+}
+
+static inline void stream_forbid_splice(struct stream *source) {
+    source->splice_to = NULL;
 }
 
 /* Trailers are dropped where the framing has no place for them. */

@@ -11,7 +11,8 @@ void exchange_relay(struct exchange *exchange, struct flow *flow, struct stream 
         flow->blocked = true;
         stream_pause(source, true);
     }
-    if (!exchange->replayable || exchange->request->body_length > REPLAY_BODY_MAX)
+    /* What is spliced is not kept, which matters only if it may be sent twice. */
+    if (!exchange->replayable || !method_is_idempotent(exchange->request->method))
         stream_allow_splice(source, sink);
     exchange_note_progress(exchange);
 }

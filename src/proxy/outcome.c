@@ -11,6 +11,7 @@ void exchange_uncount(struct exchange *exchange) {
 
 void exchange_hang_up(struct exchange *exchange) {
     dial_cancel(&exchange->dial);
+    stream_forbid_splice(exchange->client);
     if (exchange->backend)
         stream_close(exchange->backend);
     exchange->backend = NULL;
