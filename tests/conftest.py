@@ -24,6 +24,11 @@ def pytest_configure():
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("long") and not item.config.getoption("--long"):
+        pytest.skip("needs --long")
+
+
 def kernel_permits_io_uring():
     io_uring_setup, single_issuer, defer_taskrun = 425, 1 << 12, 1 << 13
     parameters = (ctypes.c_uint32 * 30)(0, 0, single_issuer | defer_taskrun)

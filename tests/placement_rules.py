@@ -78,7 +78,8 @@ def haproxy(pool, key):
     for member in pool["members"]:
         while "id" not in member and counter in taken:
             counter += 1
-        base = member.get("id", counter) * 4096
+        number = member.get("id", counter)
+        base = mix(number) if pool.get("hashed_ids") else number * 4096
         points += [(mix((base + j) % WORD), member["name"]) for j in range(16 * member["weight"])]
         counter += 1
 

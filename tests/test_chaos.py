@@ -208,9 +208,8 @@ def test_chaos(lab, io, pair, seed):
     run_chaos(lab, pair, seed, 1000, PROGRAM)
 
 
-def test_memory_stays_flat_in_long_chaos(lab, io, pair, seed, long):
-    if not long:
-        pytest.skip("needs --long")
+@pytest.mark.long
+def test_memory_stays_flat_in_long_chaos(lab, io, pair, seed):
     resident = run_chaos(lab, pair, seed, LONG_REQUESTS[pair], program_from("RINGWAY_RELEASE"))
     print("resident MB:", *(f"{size / 1e6:.1f}" for size in resident))
     assert resident[-1] - resident[2] < 4e6  # Until about half way, buffers are still being touched first.

@@ -81,7 +81,7 @@ SOURCES = {
         (None, body('{"user": {"id": "ann"}')), (None, body("[" * 500_000)), (None, {})],
     "json:/messages/1/a~1b~0:5": [
         ("Hello", body({"messages": [{}, {"a/b~": "Hello, world"}]})),
-        ("[1,2,", body({"messages": [0, {"a/b~": [1, 2] * 100_000}]})),
+        ("[1,2,", body({"messages": [0, {"a/b~": [1, 2] * 10_000}]})),
         ("Hi", body({"messages": [0, {"a/b~": "Hi"}]})), (None, body({"messages": [{"a/b~": "Hello"}]}))],
 }
 

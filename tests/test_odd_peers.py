@@ -13,7 +13,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from h2.errors import ErrorCodes
 
-from harness import PATIENCE_SECONDS, Background, Gate, echo, wait_until
+from harness import PATIENCE_SECONDS, Background, Gate, echo, reply, wait_until
 
 HTTP2 = {"protocol": "http2", "health": False}
 
@@ -175,3 +175,17 @@ def test_a_response_never_vanishes_into_a_tls_session_that_is_mid_handshake(lab)
     with contextlib.suppress(ConnectionResetError):  # OpenSSL 3.0 cannot write in this state; 3.5 can.
         assert session.socket.recv(1 << 16)
     proxy.wait_for_rest()
+
+
+def test_bytes_behind_a_response_that_fills_a_read_answer_no_other_request(lab, io):
+    def response(size):
+        head = b"HTTP/1.1 200 OK\r\nContent-Length: %07d\r\n\r\n"
+        length = size - len(head % 0)
+        return head % length + bytes(length)
+
+    # After a large body, the next read takes just 4 KiB.
+    backend = lab.backend(in_turn(reply(response(1 << 20)), reply(response(4096) + response(100))))
+    client = lab.proxy([backend], timeouts={"backend_idle": "1h"}).client()
+    client.get()
+    streams = [client.send_request(), client.send_request()]
+    assert [stream.read_response().backend for stream in streams] == [None, "a"]

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,11 @@ os.execv(sys.argv[1], sys.argv[1:])
 def test_status_names_the_io_and_the_workers(lab, io):
     status = lab.proxy([lab.backend()], workers=3).status()
     assert (status["io"], status["workers"]) == (io, 3)
+
+
+def test_the_descriptor_table_is_grown_before_traffic_needs_it(lab):
+    proxy = lab.proxy([lab.backend()], wrapper=["prlimit", "--nofile=4096"])
+    assert "\nFDSize:\t4096\n" in Path(f"/proc/{proxy.process.pid}/status").read_text()
 
 
 def test_workers_default_to_the_cpus_allowed(lab):

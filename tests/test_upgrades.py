@@ -112,6 +112,16 @@ def test_an_upgrade_uses_http1_in_an_http2_pool(lab, io):
     assert wire.read_exactly(2) == b"hi"
 
 
+def test_upgrades_that_an_http2_backend_turns_away_do_not_eject_it(lab):
+    backend = lab.backend(protocol="http2")
+    proxy = lab.proxy([backend], {"protocol": "http2", "health": False}, timeouts={"backend_idle": "1h"})
+    assert proxy.get().status == 200
+    backend.stop_listening()
+    for _ in range(6):
+        assert proxy.get(fields={"Connection": "Upgrade", "Upgrade": "websocket"}).status == 502
+    assert proxy.members()["a"]["state"] == "up" and proxy.get().status == 200
+
+
 def test_a_reload_closes_no_idle_client_and_no_tunnel(lab, io, pace):
     old, new = lab.backend(echo_tunnel), lab.backend()
     proxy = lab.proxy([old])

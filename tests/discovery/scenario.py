@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 
 from harness import Background, Gate, echo, wait_until
 
@@ -13,6 +14,7 @@ from .servers import program, skip
 
 KEYS = [f"key-{number}" for number in range(200)]
 UNPROBED = {"health": False}  # For members that are only listed.
+WATCH_SECONDS = 60
 
 
 def follow(lab, options, backends=(), pool=None, resolvers=None, **launch):
@@ -105,6 +107,18 @@ def check_life_cycle(lab, registry, network="127.0.0", resolvers=None):
     return proxy
 
 
+def check_quiet_watch(lab, registry, network="127.0.0"):
+    """A watch that runs out with no news is renewed, and that is no error."""
+    a, b = (lab.backend(host=f"{network}.{number}") for number in (1, 2))
+    registry.put("a", a)
+    proxy = follow(lab, registry.options)
+    wait_for_backends(proxy, a)
+    time.sleep(1.25 * WATCH_SECONDS)
+    assert [source(proxy)[name] for name in ("state", "errors", "updates")] == ["ok", 0, 1]
+    registry.put("b", b)
+    wait_for_backends(proxy, a, b)
+
+
 def isolated(test):
     """Runs the test again in network and mount namespaces of its own, where 192.0.2.0/24 is local."""
     @functools.wraps(test)
@@ -117,7 +131,8 @@ def isolated(test):
         if subprocess.run([*unshare, "true"]).returncode:
             skip("this user may not make namespaces")
         done = subprocess.run(
-            [*unshare, sys.executable, "-m", "pytest", "-q", f"{test.__code__.co_filename}::{test.__name__}"],
+            [*unshare, sys.executable, "-m", "pytest", "-q", "--long",
+             f"{test.__code__.co_filename}::{test.__name__}"],
             env={**os.environ, "RINGWAY_TEST_IS_ISOLATED": "1"}, capture_output=True, text=True)
         assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
     return wrapper

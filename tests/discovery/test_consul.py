@@ -1,9 +1,17 @@
-from .scenario import check_life_cycle, follow, secret_is_hidden, wait_for_names, wait_for_source
+import pytest
+
+from .scenario import (check_life_cycle, check_quiet_watch, follow, secret_is_hidden, wait_for_names,
+                       wait_for_source)
 from .servers import Consul, secret_file
 
 
 def test_life_cycle(lab):
     check_life_cycle(lab, Consul(lab).start())
+
+
+@pytest.mark.long
+def test_a_quiet_watch_is_renewed(lab):
+    check_quiet_watch(lab, Consul(lab).start())
 
 
 def test_checks_tags_weights_and_the_nodes_address(lab):

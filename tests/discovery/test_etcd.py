@@ -1,12 +1,19 @@
+import pytest
+
 from harness import Background, wait_until
 
-from .scenario import (UNPROBED, check_life_cycle, follow, secret_is_hidden, source, wait_for_backends,
-                       wait_for_names, wait_for_source)
+from .scenario import (UNPROBED, check_life_cycle, check_quiet_watch, follow, secret_is_hidden, source,
+                       wait_for_backends, wait_for_names, wait_for_source)
 from .servers import Etcd, secret_file
 
 
 def test_life_cycle(lab):
     check_life_cycle(lab, Etcd(lab).start())
+
+
+@pytest.mark.long
+def test_a_quiet_watch_is_renewed(lab):
+    check_quiet_watch(lab, Etcd(lab).start())
 
 
 def test_values_and_bad_records(lab):

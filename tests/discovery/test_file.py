@@ -4,7 +4,7 @@ import pytest
 
 from harness import to_toml, wait_until
 
-from .scenario import (UNPROBED, check_life_cycle, flawless_traffic, follow, source, wait_for_backends,
+from .scenario import (KEYS, UNPROBED, check_life_cycle, flawless_traffic, follow, source, wait_for_backends,
                        wait_for_names, wait_for_source)
 
 
@@ -99,6 +99,28 @@ def test_a_list_past_a_limit_is_refused_until_it_fits(lab, file):
     proxy.reload()
     wait_for_names(proxy, "a", "b")
     wait_for_source(proxy, "ok")
+
+
+def test_a_list_of_too_many_members_is_refused(lab, file):
+    a, b = lab.backends(2)
+    file.write([b])
+    proxy = follow(lab, file.options, backends=[a], pool={**UNPROBED, "vnodes": 1})
+    file.write(f"127.0.{number // 60_000}.1:{1 + number % 60_000}" for number in range(65_535))
+    wait_for_source(proxy, "failing", "65,535 backends")
+    assert list(proxy.members()) == ["a", "b"]
+
+
+def test_a_large_pool_that_keeps_changing_places_keys_as_a_fresh_one_does(lab, file):
+    backend = lab.backend()
+    pool = {**UNPROBED, "backend_header": "X-Member"}
+    proxy = follow(lab, file.options, pool=pool)
+    for first in 0, 2, 4, 30, 29:
+        members = [backend.member(name=f"member-{number}") for number in range(first, first + 100)]
+        file.write(members)
+        wait_for_names(proxy, *(member["name"] for member in members))
+        owners = lab.prepare({"pools": {"web": lab.pool(members)}}).owners(KEYS)
+        with proxy.client() as client:
+            wait_until(lambda: {key: client.get(key=key)["X-Member"] for key in KEYS} == owners, "the new ring")
 
 
 def test_static_backends_come_first_and_win_a_clash(lab, file):

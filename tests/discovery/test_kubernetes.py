@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from .scenario import (UNPROBED, check_life_cycle, follow, isolated, secret_is_hidden, source, wait_for_names,
-                       wait_for_source)
+from .scenario import (UNPROBED, check_life_cycle, check_quiet_watch, follow, isolated, secret_is_hidden,
+                       source, wait_for_names, wait_for_source)
 from .servers import Kubernetes, program
 
 
@@ -16,6 +16,12 @@ def server_is_installed():
 @isolated
 def test_life_cycle(lab):
     check_life_cycle(lab, Kubernetes(lab).start(), network="192.0.2")
+
+
+@pytest.mark.long
+@isolated
+def test_a_quiet_watch_is_renewed(lab):
+    check_quiet_watch(lab, Kubernetes(lab).start(), network="192.0.2")
 
 
 @isolated

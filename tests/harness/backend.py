@@ -116,13 +116,16 @@ class Backend:
         self._acceptor = self._spawn(self._accept, self._listener)
         return self
 
-    def stop(self):
-        """Dies: refuses connections and resets those it has. `start` brings it back on its port."""
+    def stop_listening(self):
         if self._listener:
             self._listener.shutdown(socket.SHUT_RDWR)
             self._acceptor.join()
             self._listener.close()
             self._listener = None
+
+    def stop(self):
+        """Dies: refuses connections and resets those it has. `start` brings it back on its port."""
+        self.stop_listening()
         self.drop_connections()
 
     def drop_connections(self):
