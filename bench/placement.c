@@ -69,6 +69,17 @@ static void measure_picks(const char *what, const struct ringway_placement *plac
     report(what, rounds, 1e9, "ns");
 }
 
+static void measure_shares(const char *what, const struct ringway_placement *placement) {
+    static double shares[RINGWAY_MAX_MEMBERS];
+    double rounds[ROUNDS];
+    for (size_t round = 0; round < ROUNDS; round++) {
+        double start = now_seconds();
+        ringway_shares(placement, NULL, shares);
+        rounds[round] = now_seconds() - start;
+    }
+    report(what, rounds, 1e3, "ms");
+}
+
 static struct ringway_placement *measure_build(const struct ringway_options *options, size_t count) {
     double rounds[ROUNDS], megabytes_before = peak_megabytes();
     struct ringway_placement *placement = NULL;
@@ -124,9 +135,11 @@ int main(int argc, char **argv) {
     measure_picks("lookup, chained", placement, count, 0, true);
     measure_picks("pick, 99% down", placement, count, 99, true);
     measure_picks("pick, all down", placement, count, 100, true);
+    measure_shares("shares", placement);
     placement = measure_rebuild(placement, &options, count);
     measure_picks("lookup after rebuilds", placement, count, 0, false);
     measure_picks("the same, chained", placement, count, 0, true);
+    measure_shares("shares after rebuilds", placement);
     ringway_placement_free(placement);
     return 0;
 }

@@ -90,3 +90,4 @@ size_t ringway_rendezvous_find(const struct ringway_placement *placement, const 
                                ringway_filter *accept, void *context);
 void ringway_rendezvous_order(const struct ringway_placement *placement, const void *key, size_t length,
                               size_t *choices, size_t wanted);
+void ringway_arcs_shares(const struct ringway_placement *placement, const bool *serving, double *shares);

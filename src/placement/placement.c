@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "placement/arcs.h"
+#include "placement/cursor.h"
 #include "placement/internal.h"
 
 static bool has_circle(const struct ringway_placement *placement) {
@@ -117,22 +117,11 @@ static void share_by_weight(const struct ringway_placement *placement, const boo
         shares[i] /= total;
 }
 
-static void share_by_arcs(const struct ringway_placement *placement, const bool *serving, double *shares) {
-    struct arcs arcs;
-    if (!ringway_arcs_start(&arcs, placement, serving))
-        return;
-    while (arcs.end < 1) {
-        double start = arcs.end;
-        ringway_arcs_next(&arcs);
-        shares[arcs.member] += arcs.end - start;
-    }
-}
-
 void ringway_shares(const struct ringway_placement *placement, const bool *serving, double *shares) {
     for (size_t i = 0; i < placement->count; i++)
         shares[i] = 0;
     if (has_circle(placement))
-        share_by_arcs(placement, serving, shares);
+        ringway_arcs_shares(placement, serving, shares);
     else
         share_by_weight(placement, serving, shares);
 }
