@@ -57,7 +57,7 @@ struct sock {
     uint8_t operations : 3; /* In the kernel. */
     uint8_t sends;          /* Counted until it is registered. */
     uint8_t window;         /* When it was last read from. */
-    int8_t read_trend;      /* Counts large reads up and small ones down. */
+    uint8_t small_reads;    /* In a row, while it is polled. */
 };
 
 /* Takes over a non-blocking descriptor. */

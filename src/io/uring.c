@@ -2,7 +2,7 @@
  * libuv's loop is embedded, and runs when its descriptor is ready or it has a timer.
  *
  * A sock reads in one of two ways. Ordinarily a multishot receive fills small buffers that the kernel picks,
- * each lent to the sock for one call. A sock that keeps filling them turns to bulk: it is polled, and read in
+ * each lent to the sock for one call. A sock that fills one turns to bulk: it is polled, and read in
  * large pieces, one at a time, so that a slow peer on the other side can stop it at once.
  *
  * While many socks are very busy and backends are not instant, a turn waits a moment for a batch, as a
@@ -19,14 +19,13 @@
 enum {
     SUBMISSIONS = 256,
     COMPLETIONS = 8192,
-    BUFFER_SIZE = 4 * KIB,
+    BUFFER_SIZE = 16 * KIB,                       /* Only what is filled is ever touched. */
     BUFFER_STRIDE = BUFFER_SIZE + 5 * CACHE_LINE, /* So that they do not all start in one cache set. */
     /* Buffers are used in rotation, so only as many circulate as are needed: they then stay in the cache. */
     FIRST_BUFFERS = 32,
     MOST_BUFFERS = 1024,
     /* Or one fast sender could fill every buffer in a turn. Linux before 6.17 refuses the limit. */
     MULTISHOT_LIMIT = 96 * KIB,
-    FULL_READS_TO_ENTER_BULK = 4,
     SMALL_READS_TO_LEAVE_BULK = 16,
     ACCEPTS_IN_FLIGHT = 8,
     SENDS_TO_REGISTER = 16,
@@ -239,10 +238,9 @@ static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
     if (cqe->flags & IORING_CQE_F_BUFFER)
         lend_buffer(id);
 
-    if (cqe->res < BUFFER_SIZE) {
-        sock->read_trend = 0;
-    } else if (!sock->polled && ++sock->read_trend == FULL_READS_TO_ENTER_BULK) {
+    if (cqe->res == BUFFER_SIZE && !sock->polled) {
         sock->polled = sock->last_read_large = true;
+        sock->small_reads = 0;
         stop_multishot(sock);
     }
 }
@@ -251,11 +249,9 @@ static void on_readable(struct sock *sock) {
     if (sock->closed || !sock_wants_input(sock))
         return;
     if (sock_read_now(sock) >= BUFFER_SIZE)
-        sock->read_trend = 0;
-    else if (--sock->read_trend <= -SMALL_READS_TO_LEAVE_BULK) {
+        sock->small_reads = 0;
+    else if (++sock->small_reads == SMALL_READS_TO_LEAVE_BULK)
         sock->polled = false;
-        sock->read_trend = 0;
-    }
 }
 
 static void complete_for_sock(struct sock *sock, enum operation operation, const struct io_uring_cqe *cqe) {
