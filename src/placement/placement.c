@@ -28,6 +28,16 @@ static bool copy_members(struct ringway_placement *placement) {
     return true;
 }
 
+static void destroy(struct ringway_placement *placement) {
+    ringway_placement_free(placement->base);
+    ringway_circle_free(&placement->circle);
+    free(placement->base_ranks);
+    free(placement->members);
+    free(placement->entries);
+    free(placement->names);
+    free(placement);
+}
+
 struct ringway_placement *ringway_placement_rebuild(const struct ringway_placement *previous,
                                                     const struct ringway_options *options,
                                                     const struct ringway_member *members, size_t count) {
@@ -46,7 +56,7 @@ struct ringway_placement *ringway_placement_rebuild(const struct ringway_placeme
         return placement;
 
     int cause = errno;
-    ringway_placement_free(placement);
+    destroy(placement);
     errno = cause;
     return NULL;
 }
@@ -57,15 +67,8 @@ struct ringway_placement *ringway_placement_new(const struct ringway_options *op
 }
 
 void ringway_placement_free(struct ringway_placement *placement) {
-    if (!placement || --placement->references)
-        return;
-    ringway_placement_free(placement->base);
-    free(placement->base_ranks);
-    ringway_circle_free(&placement->circle);
-    free(placement->members);
-    free(placement->entries);
-    free(placement->names);
-    free(placement);
+    if (placement && --placement->references == 0)
+        destroy(placement);
 }
 
 size_t ringway_owner(const struct ringway_placement *placement, const void *key, size_t length) {

@@ -120,7 +120,7 @@ def test_a_large_pool_that_keeps_changing_places_keys_as_a_fresh_one_does(lab, f
         wait_for_names(proxy, *(member["name"] for member in members))
         owners = lab.prepare({"pools": {"web": lab.pool(members)}}).owners(KEYS)
         with proxy.client() as client:
-            wait_until(lambda: {key: client.get(key=key)["X-Member"] for key in KEYS} == owners, "the new ring")
+            wait_until(lambda: {key: client.get(key=key)["X-Member"] for key in KEYS} == owners, "the ring")
 
 
 def test_static_backends_come_first_and_win_a_clash(lab, file):
