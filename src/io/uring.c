@@ -177,8 +177,10 @@ static void update_sock(struct sock *sock) {
         poll_sock(sock, POLLOUT, CONNECT);
     }
     if (buffer_length(&sock->sending) && !sock->send_armed) {
-        if (sock->sends < SENDS_TO_REGISTER && ++sock->sends == SENDS_TO_REGISTER)
+        if (sock->sends == SENDS_TO_REGISTER)
             register_descriptor(sock);
+        if (sock->sends <= SENDS_TO_REGISTER)
+            sock->sends++;
         struct slice bytes = buffer_bytes(&sock->sending);
         struct io_uring_sqe *sqe = next_submission();
         io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock));

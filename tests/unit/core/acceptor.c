@@ -12,8 +12,15 @@ static struct task closing;
 static struct deadline patience;
 static bool is_closed;
 
+static int new_socket(int flags) {
+    int fd = socket(AF_INET, SOCK_STREAM | flags, 0);
+    if (fd < 0)
+        abort();
+    return fd;
+}
+
 static void connect_client(void) {
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    int fd = new_socket(0);
     ck_assert_int_eq(connect(fd, &address.any, sizeof address.v4), 0);
     close(fd);
 }
@@ -40,7 +47,7 @@ static void give_up(struct deadline *deadline) {
 
 START_TEST(an_acceptor_closes_while_clients_come) {
     for (enum loop_driver driver = LOOP_LIBUV; driver <= LOOP_URING && loop_probe(driver) == 0; driver++) {
-        int listener = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+        int listener = new_socket(SOCK_NONBLOCK);
         address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
         ck_assert_int_eq(bind(listener, &address.any, sizeof address.v4), 0);
         ck_assert_int_eq(listen(listener, 16), 0);
