@@ -172,12 +172,12 @@ def run(stack: ExitStack, program: Path, rounds: int, seconds: float) -> bool:
     moves = [(old, new) for old, new in zip(before, asker.placement()) if old != new]
     needless = sum(old in stayed and new in stayed for old, new in moves)
     rise = statistics.median(p.p99_us for p in changing) / statistics.median(p.p99_us for p in quiet) - 1
-    growth = changing[-1].memory_mib / changing[0].memory_mib - 1
+    growth = changing[-1].memory_mib / changing[rounds // 2].memory_mib - 1  # At first the heaps warm up.
     errors = sum(phase.errors for phase in quiet + changing)
     times = times_to_effect(proxy, asker, fleet)
     results = {
         f"median p99 while changing: {rise:+.0%} (target: within 20%)": rise <= 0.2,
-        f"memory, from the first round to the last: {growth:+.0%} (target: within 10%)": growth <= 0.1,
+        f"memory, over the second half: {growth:+.0%} (target: within 5%)": growth <= 0.05,
         f"failed requests: {errors}": errors == 0,
         f"keys moved: {len(moves)} of {KEY_COUNT}, {needless} between unchanged members": needless == 0,
         f"a change takes effect in {statistics.median(times):.2f} s, at worst {max(times):.2f} s "
@@ -192,7 +192,7 @@ def run(stack: ExitStack, program: Path, rounds: int, seconds: float) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--program", type=Path, default=TOP / "build" / "ringway")
-    parser.add_argument("--rounds", type=int, default=4, help="of a quiet phase and a changing one")
+    parser.add_argument("--rounds", type=int, default=40, help="of a quiet phase and a changing one")
     parser.add_argument("--seconds", type=float, default=4, help="of each phase")
     arguments = parser.parse_args()
     with closing(ExitStack()) as stack:

@@ -39,6 +39,8 @@ ROWS = (
         Traffic(connections=64, reconnect=True), BALANCERS),
     Row("download-1m", "1 MiB responses, 16 connections", Traffic(connections=16, body=MIB)),
     Row("upload-1m", "1 MiB uploads, 16 connections", Traffic(connections=16, upload=MIB), generator=Own),
+    Row("upload-tls", "1 MiB uploads over TLS, 16 connections", Traffic(tls=True, connections=16, upload=MIB),
+        BALANCERS, Own),
     Row("download-64k", "64 KiB responses, 64 connections", Traffic(connections=64, body=64 * KIB)),
     Row("post", "POSTs of 512 bytes", Traffic(upload=512)),
     Row("websocket", "WebSocket echo of 100 bytes", Traffic("websocket"), generator=Own),
