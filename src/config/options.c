@@ -150,7 +150,7 @@ static const struct option health_options[] = {
     {"expect", OPTION_STATUS, SHAPE_LIST, AT(health_config, expect), .fallback = TEXT("200-399"),
      .help = "The statuses of a good probe."},
     {"interval", OPTION_DURATION, AT(health_config, interval_ms), .min = 1, .fallback = TEXT("1s"),
-     .help = "Time between probes of a backend."},
+     .help = "Time between probes of a backend, less up to a sixteenth so that they spread out."},
     {"timeout", OPTION_DURATION, AT(health_config, timeout_ms), .min = 1, .fallback = TEXT("1s"),
      .help = "Deadline for a probe."},
     {"fall", OPTION_COUNT, AT(health_config, fall), .min = 1, .max = 1000000, .fallback = NUMBER(2),
