@@ -11,7 +11,7 @@
 #include "base/text.h"
 
 enum {
-    /* A list takes about 1.5 µs of CPU for each member, so a burst of changes gives few, and fewer still
+    /* A list takes a few µs of CPU for each member, so a burst of changes gives few, and fewer still
      * in a large pool. */
     LIST_INTERVAL_MS = 250,
     LARGE_LIST_INTERVAL_MS = 600,

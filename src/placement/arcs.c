@@ -15,8 +15,7 @@ static bool stand_at(struct arcs *arcs, uint64_t point, int64_t lap) {
     return !arcs->serving || arcs->serving[arcs->next_member];
 }
 
-/* It starts a lap early, with an arc that is empty unless, under haproxy, the last point's reaches past zero.
- */
+/* It starts a lap early, since under haproxy the last point's arc may reach past zero. */
 bool ringway_arcs_start(struct arcs *arcs, const struct ringway_placement *placement, const bool *serving) {
     *arcs = (struct arcs){.serving = serving, .cursor = cursor_at(placement, 0)};
     bool needs_last = placement->options.algorithm == RINGWAY_HAPROXY;

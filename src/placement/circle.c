@@ -82,8 +82,7 @@ static bool sort_points(uint64_t *points, size_t count) {
     return allocated;
 }
 
-/* Writes the points that are neither shared nor copied so that they stop at `end`, and returns their start.
- */
+/* Writes the points that are neither shared nor copied, to stop at `end`, and returns their start. */
 static uint64_t *compute_new_points(const struct ringway_placement *placement, const uint16_t *copied_ranks,
                                     size_t copied_count, uint64_t *end) {
     for (size_t rank = 0, at = 0; rank < placement->count; rank++) {

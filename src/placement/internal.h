@@ -72,8 +72,8 @@ void ringway_scheme_points(const struct ringway_options *options, const struct e
                            uint64_t *points);
 uint64_t ringway_scheme_key(const struct ringway_options *options, const void *key, size_t length);
 
-/* Gives the placement its points, and computes few that `previous`, which may be NULL, has. Like the next, it
- * returns false if memory runs out. */
+/* Gives the placement its points, reusing those of `previous`, which may be NULL. Like the next, it returns
+ * false if memory runs out. */
 bool ringway_place_points(struct ringway_placement *placement, const struct ringway_placement *previous);
 /* Builds the placement's own circle. It copies the points of `old` to whose ranks `new_ranks` gives one. */
 bool ringway_circle_build(struct ringway_placement *placement, const struct ringway_placement *old,
