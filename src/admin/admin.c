@@ -192,7 +192,7 @@ static void serve_reload(struct call *call, const struct request *request) {
 
 static const struct roster_entry *find_backend(const struct roster *roster, struct slice name) {
     char text[MEMBER_NAME_SIZE];
-    *put_slice(text, slice_first(name, sizeof text - 1)) = '\0';
+    slice_to_text(text, sizeof text, name);
     return strlen(text) == name.length ? roster_find(roster, text) : NULL;
 }
 

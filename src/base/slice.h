@@ -100,6 +100,11 @@ static inline char *put_slice(char *out, struct slice text) {
     return out + text.length;
 }
 
+/* Makes `room` a C string of as much of `text` as fits. */
+static inline void slice_to_text(char *room, size_t size, struct slice text) {
+    *put_slice(room, slice_first(text, size - 1)) = '\0';
+}
+
 static inline char *put_lower(char *out, struct slice text) {
     for (size_t i = 0; i < text.length; i++)
         *out++ = ascii_lower(text.data[i]);

@@ -71,7 +71,7 @@ static struct member *add_named_host(struct member_list *list, const struct memb
     struct slice host = address_host(&config->address);
     if (slice_end(host)[-1] == '.')
         host.length--;
-    put_slice(member->hostname, slice_first(host, sizeof member->hostname - 1));
+    slice_to_text(member->hostname, sizeof member->hostname, host);
     return member;
 }
 

@@ -1,9 +1,5 @@
 #include "pool/endpoint.h"
 
-static void set_text(char room[ADDRESS_TEXT_SIZE], struct slice text) {
-    *put_slice(room, slice_first(text, ADDRESS_TEXT_SIZE - 1)) = '\0';
-}
-
 static void describe(struct endpoint *endpoint, const struct member *member, const struct pool_config *pool) {
     const struct address *address = &member->config.address;
     struct slice host = member->hostname[0] ? slice_of(member->hostname) : address_host(address);
@@ -15,9 +11,10 @@ static void describe(struct endpoint *endpoint, const struct member *member, con
     endpoint->protocol = pool->protocol;
     endpoint->socket_count = member->socket_count;
     memcpy(endpoint->sockets, member->sockets, sizeof endpoint->sockets);
-    set_text(endpoint->address, slice_of(address->text));
-    set_text(endpoint->authority, slice_of(address->kind == ADDRESS_UNIX ? "localhost" : address->text));
-    set_text(endpoint->tls_name, host);
+    slice_to_text(endpoint->address, sizeof endpoint->address, slice_of(address->text));
+    slice_to_text(endpoint->authority, sizeof endpoint->authority,
+                  slice_of(address->kind == ADDRESS_UNIX ? "localhost" : address->text));
+    slice_to_text(endpoint->tls_name, sizeof endpoint->tls_name, host);
 }
 
 static bool is_same(const struct endpoint *a, const struct endpoint *b) {
