@@ -49,12 +49,8 @@ static void await_body(struct exchange *exchange) {
 
 /* `body` and the result are as for key_extract(). */
 static bool find_key(struct exchange *exchange, const struct head *request, const struct slice *body) {
-    if (!key_extract(&exchange->key, exchange->config,
-                     &(struct key_input){request, &exchange->origin.client, body}))
-        return false;
-    struct slice key = buffer_bytes(&exchange->key.bytes);
-    ringway_prefetch(pool_slot(exchange->pool)->roster->placement, key.data, key.length);
-    return true;
+    return key_extract(&exchange->key, exchange->config,
+                       &(struct key_input){request, &exchange->origin.client, body});
 }
 
 static void place(struct exchange *exchange) {
@@ -113,6 +109,9 @@ static void on_request_head(void *owner, const struct head *request) {
     exchange->origin = origin_of(request, &exchange->origin.peer, exchange->origin.secure, config);
     bool has_key =
         find_pool(exchange, request) && find_key(exchange, request, may_await_body ? NULL : &SLICE_EMPTY);
+    struct slice key = buffer_bytes(&exchange->key.bytes);
+    if (key.length)
+        ringway_prefetch(pool_slot(exchange->pool)->roster->placement, key.data, key.length);
     exchange->request = head_clone(request);
     read_request_fields(exchange, config);
 
