@@ -210,12 +210,6 @@ static void issue_cookie(struct head *head, const struct forwarding *how, struct
 
 void forward_response(struct stream *client, const struct head *response, const struct forwarding *how) {
     const struct pool_config *pool = how->pool;
-    bool is_edited = pool->backend_header || pool->response_headers.set.count ||
-                     pool->response_headers.remove.count || how->key->issued;
-    if (!is_edited && fields_find(response->fields, FIELD_DATE)) {
-        stream_send_head(client, response);
-        return;
-    }
     struct draft draft = start_draft(response, &pool->response_headers);
     struct buffer cookie_text = {0};
     draft.head.fields.count = response->fields.count;
