@@ -164,6 +164,8 @@ def test_an_early_refusal_reaches_a_client_that_is_still_uploading(site, pair, p
     def _(stream):
         if "http1" in pair.backend:
             stream.respond(413, {"Connection": "close"}, "too large")
+            # A close with input unread is a reset, which would drop those bytes.
+            wait_until(lambda: not stream.request.wire.unsent(), "the response to leave")
             cut(stream)
         else:
             stream.respond(413, body="too large")

@@ -1,6 +1,7 @@
 """A connected socket, plain or TLS, that one thread may read while another writes."""
 
 import contextlib
+import fcntl
 import select
 import socket
 import ssl
@@ -12,6 +13,7 @@ from .message import Truncated
 from .waiting import PATIENCE_SECONDS
 
 DRIBBLED_BYTES = 300
+SIOCOUTQNSD = 0x894B
 
 
 class Tls:
@@ -102,6 +104,10 @@ class Wire:
         if not data and self._tls:
             raise ConnectionResetError("TLS ended without close_notify")
         return data
+
+    def unsent(self):
+        """How many bytes the kernel has yet to send."""
+        return struct.unpack("i", fcntl.ioctl(self.socket, SIOCOUTQNSD, bytes(4)))[0]
 
     def start_tls(self, context, **options):
         self._tls = Tls(context, **options)
