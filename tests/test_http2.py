@@ -195,6 +195,8 @@ def opening(number, flags=("END_HEADERS", "END_STREAM")):
 FLOODS = {
     "resets": lambda: (opening(number) + frame.RstStreamFrame(number, ErrorCodes.CANCEL).serialize()
                        for number in range(1, 20_000, 2)),
+    "overflowed windows": lambda: (opening(number) + frame.WindowUpdateFrame(number, 2**31 - 1).serialize()
+                                   for number in range(1, 20_000, 2)),
     "continuations": lambda: [opening(1, ["END_STREAM"]), frame.ContinuationFrame(1).serialize() * 20_000],
 }
 
@@ -208,6 +210,39 @@ def test_a_flood_of_frames_ends_its_connection_alone(lab, io, flood):
         flooder.wire.read_to_end()
     proxy.wait_for_rest()
     assert bystander.get().status == 200 and proxy.members()["a"]["state"] == "up"
+
+
+BREAKAGES = {
+    "an overflowed window": lambda number: frame.WindowUpdateFrame(number, 2**31 - 1),
+    "a pseudo-field in trailers": lambda number: frame.HeadersFrame(number, b"\x82",
+                                                                    flags=["END_HEADERS", "END_STREAM"]),
+    "too many trailers": lambda number: frame.HeadersFrame(number, b"\x90" * 300,
+                                                           flags=["END_HEADERS", "END_STREAM"]),
+}
+
+
+@pytest.mark.parametrize("breakage", BREAKAGES)
+def test_a_client_that_reads_its_resets_may_still_break_only_so_many_streams(lab, io, breakage):
+    proxy = lab.proxy([lab.black_hole()], {"health": False}, timeouts={"connect": "1m"})
+    wire, broken = proxy.client(preamble=PREFACE).wire, 0
+
+    def read_through_ping():
+        while True:
+            found, length = frame.Frame.parse_frame_header(memoryview(wire.read_exactly(9)))
+            found.parse_body(memoryview(wire.read_exactly(length)))
+            if isinstance(found, (frame.PingFrame, frame.GoAwayFrame)):
+                return found
+
+    with contextlib.suppress(ConnectionError):
+        while broken < 3000:
+            numbers = range(2 * broken + 1, 2 * broken + 101, 2)
+            wire.send(b"".join(opening(number, ["END_HEADERS"]) + BREAKAGES[breakage](number).serialize()
+                               for number in numbers) + frame.PingFrame().serialize())
+            broken += len(numbers)
+            if isinstance(read_through_ping(), frame.GoAwayFrame):
+                break
+    assert 1000 <= broken < 3000
+    proxy.wait_for_log("breaks its streams too often")
 
 
 def test_pings_whose_answers_are_never_read_cost_bounded_memory(lab, io):

@@ -300,7 +300,7 @@ static void on_head(struct call *call, const struct head *head) {
     free(room);
 }
 
-static void on_stream(struct service *service, struct stream *stream, const struct client *client) {
+static void on_stream(struct service *service, struct stream *stream, struct client *client) {
     call_open(CONTAINER_OF(service, struct admin, service)->host, stream, on_head);
 }
 

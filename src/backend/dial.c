@@ -7,11 +7,12 @@
 #include "base/deadline.h"
 #include "http/session.h"
 
-enum { FIRST_HTTP2_STREAM_LIMIT = 100 };
+enum { FIRST_HTTP2_STREAM_LIMIT = 100, PRIVATE_CONNECTIONS_MAX = 16 };
 
 struct connection {
     struct list link;       /* In one of the slot's lists, while it can take a dial. */
     struct list everywhere; /* In the thread's list. */
+    struct list private;    /* In its client's list, if it serves that client alone. */
     enum { CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
     struct endpoint *endpoint;
     enum protocol protocol;
@@ -31,8 +32,8 @@ static _Thread_local struct list connections;
 static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms,
                                           uint64_t idle_ms);
 
-static bool is_shared(enum dial_mode mode) {
-    return mode == DIAL_POOLED || mode == DIAL_FRESH;
+static enum protocol protocol_for(const struct endpoint *endpoint, enum dial_mode mode) {
+    return mode == DIAL_UPGRADE ? PROTOCOL_HTTP1 : endpoint->protocol;
 }
 
 static void close_connection(struct connection *connection) {
@@ -42,6 +43,7 @@ static void close_connection(struct connection *connection) {
         tls_save_ticket(connection->sock->tls, &endpoint_slot(connection->endpoint)->ticket);
     connection->state = CLOSED;
     list_remove(&connection->link);
+    list_remove(&connection->private);
     deadline_cancel(&connection->deadline);
     if (connection->session)
         session_close(connection->session);
@@ -56,6 +58,45 @@ static void on_closed(void *owner) {
     list_remove(&connection->everywhere);
     endpoint_leave(connection->endpoint);
     free(connection);
+}
+
+/* ---- Private connections ---- */
+
+static struct connection *private_connection(struct list *link) {
+    return CONTAINER_OF(link, struct connection, private);
+}
+
+const struct roster_entry *private_connections_last(const struct private_connections *private,
+                                                    const struct roster *roster) {
+    LIST_EACH(link, &private->list) {
+        const struct backend *backend = private_connection(link)->endpoint->backend;
+        const struct roster_entry *entry = roster_find(roster, backend->name);
+        if (entry && entry->backend == backend)
+            return entry;
+    }
+    return NULL;
+}
+
+bool private_connections_reach(const struct private_connections *private, const struct backend *backend) {
+    LIST_EACH(link, &private->list)
+        if (private_connection(link)->endpoint->backend == backend)
+            return true;
+    return false;
+}
+
+void private_connections_close(struct private_connections *private) {
+    LIST_EACH(link, &private->list)
+        close_connection(private_connection(link));
+}
+
+/* A client has one request at a time, so no other connection of its list is in use. */
+static void use_privately(struct connection *connection, struct private_connections *private) {
+    size_t count = 0;
+    list_remove(&connection->private);
+    list_prepend(&private->list, &connection->private);
+    LIST_EACH(link, &private->list)
+        if (++count > PRIVATE_CONNECTIONS_MAX)
+            close_connection(private_connection(link));
 }
 
 /* ---- Waiting ---- */
@@ -73,9 +114,13 @@ static void list_if_joinable(struct connection *connection) {
 static void wait_for_connection(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
                                 uint64_t connect_ms, uint64_t idle_ms) {
     struct list *connecting = &endpoint_slot(endpoint)->connecting;
-    struct connection *connection = is_shared(mode) && !list_is_empty(connecting)
+    bool is_shared = !dial->private && (mode == DIAL_POOLED || mode == DIAL_FRESH);
+    struct connection *connection = is_shared && !list_is_empty(connecting)
                                         ? CONTAINER_OF(connecting->next, struct connection, link)
                                         : open_connection(endpoint, mode, connect_ms, idle_ms);
+    connection->is_shared = is_shared;
+    if (dial->private)
+        use_privately(connection, dial->private);
     dial->connection = connection;
     list_append(&connection->waiters, &dial->link);
     connection->waiter_count++;
@@ -104,7 +149,8 @@ void dial_cancel(struct dial *dial) {
 
 static void shelve(struct connection *connection) {
     struct session *session = connection->session;
-    if (!session->streams && (session->retired || !connection->is_shared)) {
+    bool is_kept = connection->is_shared || list_is_linked(&connection->private);
+    if (!session->streams && (session->retired || !is_kept)) {
         close_connection(connection);
         return;
     }
@@ -112,7 +158,9 @@ static void shelve(struct connection *connection) {
         list_remove(&connection->link);
     else if (!list_is_linked(&connection->link))
         list_prepend(&endpoint_slot(connection->endpoint)->ready, &connection->link);
-    if (!session->streams)
+    if (!connection->is_shared)
+        deadline_cancel(&connection->deadline);
+    else if (!session->streams)
         deadline_set(&connection->deadline, connection->idle_ms);
 }
 
@@ -122,14 +170,33 @@ static struct stream *lease(struct connection *connection) {
     return stream;
 }
 
+/* An open connection that can take the dial now, or NULL. */
+static struct connection *find_ready(const struct dial *dial, struct endpoint *endpoint,
+                                     enum dial_mode mode) {
+    if (!dial->private) {
+        struct list *ready = &endpoint_slot(endpoint)->ready;
+        return mode != DIAL_POOLED || list_is_empty(ready)
+                   ? NULL
+                   : CONTAINER_OF(ready->next, struct connection, link);
+    }
+    LIST_EACH(link, &dial->private->list) {
+        struct connection *connection = private_connection(link);
+        if (mode != DIAL_FRESH && connection->endpoint == endpoint && connection->state == OPEN &&
+            connection->protocol == protocol_for(endpoint, mode) && session_has_room(connection->session))
+            return connection;
+    }
+    return NULL;
+}
+
 struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
                           const struct timeouts_config *timeouts) {
-    struct list *ready = &endpoint_slot(endpoint)->ready;
-    if (mode != DIAL_POOLED || list_is_empty(ready)) {
+    struct connection *connection = find_ready(dial, endpoint, mode);
+    if (!connection) {
         wait_for_connection(dial, endpoint, mode, timeouts->connect_ms, timeouts->backend_idle_ms);
         return NULL;
     }
-    struct connection *connection = CONTAINER_OF(ready->next, struct connection, link);
+    if (dial->private)
+        use_privately(connection, dial->private);
     connection->idle_ms = timeouts->backend_idle_ms;
     return lease(connection);
 }
@@ -207,6 +274,7 @@ static void on_connect(void *owner, int error) {
         connection->session =
             (connection->protocol == PROTOCOL_HTTP2 ? http2_session_new : http1_session_new)(sock, &events,
                                                                                              connection);
+        connection->session->is_private = list_is_linked(&connection->private);
         on_session_change(connection);
     }
 }
@@ -241,8 +309,7 @@ static struct connection *open_connection(struct endpoint *endpoint, enum dial_m
     struct connection *connection = memory_new(1, sizeof *connection);
     *connection = (struct connection){
         .endpoint = endpoint_enter(endpoint),
-        .protocol = mode == DIAL_UPGRADE ? PROTOCOL_HTTP1 : endpoint->protocol,
-        .is_shared = is_shared(mode),
+        .protocol = protocol_for(endpoint, mode),
         .socket = endpoint_slot(endpoint)->first_socket,
         .connect_ms = connect_ms,
         .idle_ms = idle_ms,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "http/stream.h"
-#include "pool/endpoint.h"
+#include "pool/roster.h"
 
 enum dial_mode {
     DIAL_POOLED,
@@ -11,10 +11,16 @@ enum dial_mode {
     DIAL_PROBE,   /* On a connection of its own. */
 };
 
-/* A wait for a connection. Set the callbacks and zero the rest. One of them is called, from the loop. */
+/* The connections that serve one client alone, the last used first. Start it with list_init(). */
+struct private_connections {
+    struct list list;
+};
+
+/* A wait for a connection. Set the first three and zero the rest. One callback is called, from the loop. */
 struct dial {
     void (*on_stream)(struct dial *dial, struct stream *stream);
     void (*on_failure)(struct dial *dial, const struct failure *failure);
+    struct private_connections *private; /* If set, the connection is one of these or joins them. */
     struct list link;
     struct connection *connection;
 };
@@ -24,6 +30,13 @@ struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dia
                           const struct timeouts_config *timeouts);
 /* Does nothing to a dial that is not waiting. */
 void dial_cancel(struct dial *dial);
+
+/* The backend of this roster that the client last used a private connection to, or NULL. */
+const struct roster_entry *private_connections_last(const struct private_connections *private,
+                                                    const struct roster *roster);
+bool private_connections_reach(const struct private_connections *private, const struct backend *backend);
+/* Only once the client's streams on them are closed. */
+void private_connections_close(struct private_connections *private);
 
 /* Once on each thread, before its first dial and after its last stream. */
 void dial_open_thread(void);

@@ -79,6 +79,8 @@ void client_free(void *owner) {
     struct service *service = client->service;
     deadline_cancel(&client->deadline);
     list_remove(&client->link);
+    if (client->attachment)
+        client->attachment->release(client->attachment);
     free(client);
     service->on_client_closed(service);
 }

@@ -12,7 +12,7 @@ struct client;
 struct service {
     /* A request has begun. The callback takes the stream with stream_own(), and its events follow. `client`
      * outlives the stream. */
-    void (*on_stream)(struct service *service, struct stream *stream, const struct client *client);
+    void (*on_stream)(struct service *service, struct stream *stream, struct client *client);
     void (*on_client_closed)(struct service *service);
     uint64_t request_head_ms, client_idle_ms;
 
@@ -28,6 +28,11 @@ void service_accept(struct service *service, int fd, const struct ip *peer, stru
 void service_drain(struct service *service);
 /* Fails every request, and closes every client. */
 void service_abort(struct service *service);
+
+/* What a service keeps from one request of a client to the next. */
+struct client_attachment {
+    void (*release)(struct client_attachment *attachment); /* Called when the client is gone. */
+};
 
 /* ---- For the protocols ---- */
 
@@ -47,8 +52,9 @@ struct client {
     struct sock *sock;
     struct deadline deadline;
     struct ip ip;
-    void *state;              /* The protocol's. */
-    uint32_t dismissed_at_ms; /* The low bits of the clock. */
+    void *state;                          /* The protocol's. */
+    struct client_attachment *attachment; /* The service's, or NULL. */
+    uint32_t dismissed_at_ms;             /* The low bits of the clock. */
     bool expects_proxy_header, has_sent_request, lingers;
 };
 

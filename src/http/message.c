@@ -18,10 +18,12 @@ static const struct known_field known_fields[][3] = {
     [9] = {{"forwarded", FIELD_FORWARDED_OTHER}, {"x-real-ip", FIELD_FORWARDED_OTHER}},
     [10] = {{"connection", FIELD_CONNECTION}, {"keep-alive", FIELD_HOP_BY_HOP}},
     [12] = {{"x-request-id", FIELD_REQUEST_ID}, {"max-forwards", FIELD_MAX_FORWARDS}},
+    [13] = {{"authorization", FIELD_AUTHORIZATION}},
     [14] = {{"content-length", FIELD_CONTENT_LENGTH}, {"http2-settings", FIELD_HOP_BY_HOP}},
     [15] = {{"x-forwarded-for", FIELD_FORWARDED_FOR}},
     [16] = {{"x-forwarded-host", FIELD_FORWARDED_HOST}, {"proxy-connection", FIELD_HOP_BY_HOP}},
     [17] = {{"transfer-encoding", FIELD_TRANSFER_ENCODING}, {"x-forwarded-proto", FIELD_FORWARDED_PROTO}},
+    [19] = {{"proxy-authorization", FIELD_AUTHORIZATION}},
 };
 
 /* In a token, setting bit 5 of a byte lowers a letter, leaves a dash, and makes nothing else either of those.

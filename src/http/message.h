@@ -17,6 +17,7 @@ enum {
 enum field_kind {
     FIELD_OTHER,
     FIELD_HOST,
+    FIELD_AUTHORIZATION, /* And Proxy-Authorization. */
     FIELD_CONTENT_LENGTH,
     FIELD_COOKIE,
     FIELD_DATE,
@@ -74,6 +75,7 @@ struct head {
     enum http_version version; /* As received. */
     bool ends_later;           /* It has no body, yet its end does not come with it. */
     bool accepts_trailers;     /* The request said "TE: trailers". */
+    bool wants_upload;         /* A response that is no success, but that must not stop the request's body. */
 };
 
 /* `name` is a token. */
@@ -101,6 +103,11 @@ bool list_has_item(struct slice list, struct slice item);
 
 static inline bool head_is_interim(const struct head *head) {
     return head->status < 200 && head->status != 101;
+}
+
+/* Whether the rest of the request's body is of no use after this final response. */
+static inline bool head_stops_upload(const struct head *response) {
+    return response->status >= 300 && !response->wants_upload;
 }
 
 /* Whether a response with this status has a body, unless it answers HEAD. */

@@ -23,6 +23,7 @@ struct session {
     const struct session_events *events;
     void *owner;
     struct sock *sock;
+    bool is_private; /* Its owner sets this if it serves one client alone. */
 
     uint32_t streams;      /* Open now. */
     uint32_t stream_limit; /* 0 until the backend has said. */

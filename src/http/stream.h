@@ -58,6 +58,7 @@ struct stream {
     void *owner;
     struct sock *bare_output; /* Its sock, while the data that it is sent goes there unchanged. */
     struct sock *splice_to;
+    bool needs_http1; /* If set at the close, an HTTP/2 client is told to ask again over HTTP/1.1. */
 };
 
 static inline void stream_own(struct stream *stream, const struct stream_events *events, void *owner) {

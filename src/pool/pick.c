@@ -126,6 +126,8 @@ struct pick pick_preview(const struct pick_request *request) {
                                    ? ringway_ramp_position(request->key.data, request->key.length)
                                    : (uint16_t)random_number();
 
+    if (request->signed_in && !request->tried_count && is_in_circle(&search, request->signed_in))
+        return (struct pick){.entry = request->signed_in, .limit = UINT32_MAX};
     for (; search.circle < CIRCLES; search.circle++) {
         search.includes_tried = false;
         const struct roster_entry *first = find(&search, ANY_LOAD);

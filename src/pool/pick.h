@@ -11,6 +11,7 @@ struct pick_request {
     struct slice key;      /* Empty for a keyless request. */
     const uint64_t *tried; /* The ids of backends that have failed it. */
     size_t tried_count;
+    const struct roster_entry *signed_in; /* Where its client is signed in, or NULL. */
 };
 
 struct pick {

@@ -28,7 +28,10 @@ static void on_response_head(void *owner, const struct head *response) {
     struct exchange *exchange = owner;
     struct forwarding how = forwarding_of(exchange);
     exchange_forget_body(exchange);
-    forward_response(exchange->client, response, &how);
+    struct head head = *response;
+    head.wants_upload = exchange->signs_in && response->status == 401 && !exchange->expects_continue;
+    exchange->stops_upload = head_stops_upload(&head);
+    forward_response(exchange->client, &head, &how);
     if (head_is_interim(response)) {
         exchange->expects_continue &= response->status != 100;
         if (++exchange->interim_heads > INTERIM_HEADS_MAX)
@@ -102,6 +105,12 @@ static void on_dial_failure(struct dial *dial, const struct failure *failure) {
 static void connect_to_backend(struct exchange *exchange, enum dial_mode mode) {
     if (exchange->request->upgrade.length && exchange->endpoint->protocol != PROTOCOL_HTTP1)
         mode = DIAL_UPGRADE;
+    if (exchange->signs_in)
+        sign_in_begin(exchange->connection);
+    struct private_connections *private = sign_in_connections(exchange->connection);
+    bool is_private =
+        exchange->signs_in || (private && private_connections_reach(private, exchange->endpoint->backend));
+    exchange->dial.private = is_private ? private : NULL;
     exchange->dial.on_stream = on_dialled;
     exchange->dial.on_failure = on_dial_failure;
     struct stream *backend =
@@ -117,6 +126,7 @@ static void connect_to_backend(struct exchange *exchange, enum dial_mode mode) {
 /* Returns NULL, or why no backend can take the request. */
 static const char *pick_next(struct exchange *exchange) {
     struct pool_slot *slot = pool_slot(exchange->pool);
+    struct private_connections *private = sign_in_connections(exchange->connection);
     struct pick pick = pick_backend(&(struct pick_request){
         .pool = exchange->pool,
         .config = exchange->config,
@@ -124,6 +134,7 @@ static const char *pick_next(struct exchange *exchange) {
         .key = buffer_bytes(&exchange->key.bytes),
         .tried = (const void *)exchange->tried.block,
         .tried_count = buffer_length(&exchange->tried) / sizeof(uint64_t),
+        .signed_in = private ? private_connections_last(private, slot->roster) : NULL,
     });
     if (!pick.entry)
         return pick.refusal;

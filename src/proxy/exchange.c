@@ -75,6 +75,9 @@ static void read_request_fields(struct exchange *exchange, const struct config *
     const struct field *id = fields_find(request->fields, FIELD_REQUEST_ID);
     exchange->expects_continue =
         expect && request->version != HTTP_1_0 && list_has_item(expect->value, SLICE("100-continue"));
+    for (size_t i = 0; i < request->fields.count; i++)
+        exchange->signs_in |= request->fields.items[i].kind == FIELD_AUTHORIZATION &&
+                              signs_in_connection(request->fields.items[i].value);
     exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
     if (exchange->has_new_request_id)
         put_hex(put_hex(exchange->new_request_id, random_number(), 16), random_number(), 16);
@@ -115,7 +118,10 @@ static void on_request_head(void *owner, const struct head *request) {
     exchange->request = head_clone(request);
     read_request_fields(exchange, config);
 
-    if (!exchange->pool)
+    exchange->client->needs_http1 = exchange->signs_in && request->version == HTTP_2;
+    if (exchange->client->needs_http1)
+        exchange_give_up(exchange, 0, "signing in a connection needs HTTP/1.1");
+    else if (!exchange->pool)
         exchange_give_up(exchange, 404, "no route matches the request");
     else if (request_ends_here(request))
         answer_as_last_hop(exchange);
@@ -181,7 +187,7 @@ void exchange_on_client_failure(void *owner, const struct failure *failure) {
     exchange_give_up(owner, failure->status, failure->detail);
 }
 
-void exchange_start(struct proxy *proxy, struct stream *stream, const struct client *client) {
+void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client) {
     static const struct stream_events events = {on_request_head,    on_request_data,
                                                 on_request_spliced, on_request_end,
                                                 on_client_drained,  exchange_on_client_failure};
@@ -190,6 +196,7 @@ void exchange_start(struct proxy *proxy, struct stream *stream, const struct cli
         .proxy = proxy,
         .lease = proxy->lease,
         .client = stream,
+        .connection = client,
         .deadline.on_expiry = exchange_on_deadline,
         .replayable = true,
         .origin = {.peer = client->ip, .client = client->ip, .secure = client->sock->tls},

@@ -9,6 +9,7 @@
 #include "backend/dial.h"
 #include "proxy/forwarding.h"
 #include "proxy/proxy.h"
+#include "proxy/sign_in.h"
 
 enum { REPLAY_BODY_MAX = 64 * KIB };
 
@@ -33,12 +34,13 @@ struct exchange {
     struct routing_lease *lease;
     enum phase phase;
     struct stream *client, *backend;
+    struct client *connection; /* That the request came on. */
     struct flow up, down;
     struct deadline deadline;
 
     struct head *request, *trailers;
     struct buffer body; /* All that has come, while `replayable`. */
-    bool replayable, expects_continue, answered_expect;
+    bool replayable, expects_continue, answered_expect, signs_in, stops_upload;
     struct origin origin;
     struct key key;
     char new_request_id[REQUEST_ID_LENGTH];
@@ -67,7 +69,7 @@ static inline struct slice new_request_id(const struct exchange *exchange) {
 }
 
 /* exchange.c: the client's side, and the flow of data both ways. */
-void exchange_start(struct proxy *proxy, struct stream *stream, const struct client *client);
+void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client);
 void exchange_on_client_failure(void *owner, const struct failure *failure);
 void exchange_relay(struct exchange *exchange, struct flow *flow, struct stream *source, struct stream *sink,
                     struct slice data);

@@ -9,6 +9,7 @@ core_sources += files(
   'outcome.c',
   'proxy.c',
   'router.c',
+  'sign_in.c',
   'timeouts.c',
 )
 core_deps += [dependency('jansson'), dependency('simdjson', version: '>=3.0', include_type: 'system')]

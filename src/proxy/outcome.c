@@ -73,7 +73,7 @@ void exchange_finish(struct exchange *exchange) {
 
 /* An upload outlives a response only if that was a success. */
 void exchange_finish_if_done(struct exchange *exchange) {
-    if (exchange->down.ended && (exchange->up.ended || exchange->status >= 300))
+    if (exchange->down.ended && (exchange->up.ended || exchange->stops_upload))
         exchange_finish(exchange);
     else
         exchange_note_progress(exchange);

@@ -33,7 +33,7 @@ void routing_lease_release(struct routing_lease *lease) {
     free(lease);
 }
 
-static void on_stream(struct service *service, struct stream *stream, const struct client *client) {
+static void on_stream(struct service *service, struct stream *stream, struct client *client) {
     exchange_start(CONTAINER_OF(service, struct proxy, service), stream, client);
 }
 

@@ -32,8 +32,9 @@ static void send_head(struct stream *stream, const struct head *head) {
 static void close_stream(struct stream *stream) {
     struct http1_session *self = session_of(stream);
     struct sock *sock = self->session.sock;
-    if (self->reusable && self->wire.sent_all && !sock_unsent(sock) && !sock->send_error &&
-        !sock->input_ended)
+    /* A backend that answered early may never read the rest, and no other client should wait behind that. */
+    bool delays_others = sock_unsent(sock) && !self->session.is_private;
+    if (self->reusable && self->wire.sent_all && !delays_others && !sock->send_error && !sock->input_ended)
         sock_pause(sock, false);
     else if (!self->session.retired)
         self->session.retired = "the exchange left it unfit for another";

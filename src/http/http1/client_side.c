@@ -40,7 +40,7 @@ static void send_head(struct stream *stream, const struct head *head) {
     if (head_is_interim(head) && request->recipient.version == HTTP_1_0)
         return;
     /* After a refusal the rest of an upload is not wanted, and a client that awaits a 100 never sends it. */
-    request->turned_down = head->status >= 300 && !is_whole(request);
+    request->turned_down = head_stops_upload(head) && !is_whole(request);
     if (client->service->draining || request->turned_down)
         request->recipient.keep_alive = false;
     wire_set_framing(&request->wire,

@@ -14,6 +14,9 @@ enum {
     UPLOAD_GRACE_MS = 500,
     /* A peer that provokes this many frames without reading them is not making requests. */
     QUEUED_FRAMES_MAX = 2048,
+    /* A client may break streams as fast as nghttp2 lets it reset them: 1,000 at once, and 33 a second. */
+    FAULTS_AT_ONCE = 1000,
+    FAULT_FORGIVEN_MS = 30,
 };
 
 static struct http2_stream *find_stream(const struct http2_connection *connection, int32_t id) {
@@ -60,6 +63,17 @@ static void free_if_unused(struct http2_stream *stream) {
     }
     if (!connection->finished)
         connection->side->on_change(connection);
+}
+
+/* A broken stream frees its place at once, as a reset one does, while its request has already cost work. */
+static void count_fault(struct http2_connection *connection) {
+    uint64_t now_ms = clock_now_ms();
+    connection->faults_forgiven_ms = LARGER(connection->faults_forgiven_ms, now_ms) + FAULT_FORGIVEN_MS;
+    if (connection->side->faces_client &&
+        connection->faults_forgiven_ms > now_ms + (uint64_t)FAULTS_AT_ONCE * FAULT_FORGIVEN_MS) {
+        connection->fault = "the peer breaks its streams too often";
+        nghttp2_session_terminate_session(connection->nghttp2, NGHTTP2_ENHANCE_YOUR_CALM);
+    }
 }
 
 void http2_stream_fail(struct http2_stream *stream, struct failure failure) {
@@ -167,6 +181,8 @@ static void close_stream(struct stream *base) {
     connection->owned_count--;
     if (!stream->id)
         stream->open = stream->failed; /* It is being lost, or else it never sent a head. */
+    else if (base->needs_http1)
+        reset(stream, NGHTTP2_HTTP_1_1_REQUIRED);
     else if (!stream->sent_all || (!faces_client && !stream->received_all))
         reset(stream, faces_client ? NGHTTP2_INTERNAL_ERROR : NGHTTP2_CANCEL);
     else if (!stream->received_all && !deadline_is_set(&connection->upload_grace))
@@ -212,8 +228,16 @@ nghttp2_data_provider http2_stream_body(struct http2_stream *stream) {
     return (nghttp2_data_provider){.source.ptr = stream, .read_callback = measure_data};
 }
 
+/* These are the codes with which nghttp2 itself resets a stream that the peer has broken. */
+static bool blames_peer(uint32_t code) {
+    return code == NGHTTP2_PROTOCOL_ERROR || code == NGHTTP2_FLOW_CONTROL_ERROR ||
+           code == NGHTTP2_STREAM_CLOSED || code == NGHTTP2_REFUSED_STREAM;
+}
+
 static int on_frame_sent(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *context) {
     struct http2_stream *stream = find_stream(context, frame->hd.stream_id);
+    if (frame->hd.type == NGHTTP2_RST_STREAM && blames_peer(frame->rst_stream.error_code))
+        count_fault(context);
     if (!stream || (frame->hd.type != NGHTTP2_HEADERS && frame->hd.type != NGHTTP2_DATA))
         return 0;
     stream->sent_head = true;
@@ -300,13 +324,15 @@ static void on_message_frame(struct http2_stream *stream, const nghttp2_frame *f
     struct head trailers = {.fields = {room, 0}};
     stream->received_all = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
-    if (frame->hd.type == NGHTTP2_HEADERS && !stream->received_head)
+    if (frame->hd.type == NGHTTP2_HEADERS && !stream->received_head) {
         connection->side->on_head(stream, stream->received_all);
-    else if (frame->hd.type == NGHTTP2_HEADERS && field_block_is_too_large(&connection->block))
+    } else if (frame->hd.type == NGHTTP2_HEADERS && field_block_is_too_large(&connection->block)) {
+        count_fault(connection);
         http2_stream_fail(stream,
                           (struct failure){CAUSE_MALFORMED, "the trailers are too large", .status = 431});
-    else if (frame->hd.type == NGHTTP2_HEADERS)
+    } else if (frame->hd.type == NGHTTP2_HEADERS) {
         field_block_read_trailers(&connection->block, &trailers);
+    }
 
     if (stream->received_all && is_reporting(stream))
         stream->stream.events->on_end(stream->stream.owner, trailers.fields);

@@ -53,8 +53,9 @@ struct http2_connection {
     struct list streams;
     uint32_t stream_count, owned_count;
     struct field_block block;
-    int32_t arriving_id; /* Of the request whose head is partly here, or 0. */
-    uint64_t sent_at_ms; /* When data last left. */
+    int32_t arriving_id;         /* Of the request whose head is partly here, or 0. */
+    uint64_t sent_at_ms;         /* When data last left. */
+    uint64_t faults_forgiven_ms; /* When the streams that the peer has broken so far no longer count. */
     const char *fault;
     bool has_settings, has_served, finished;
 };

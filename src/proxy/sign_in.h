@@ -1,0 +1,14 @@
+/* NTLM and Negotiate sign in a connection, not a request: the backend serves all that follows on it as that
+ * user. So such a connection is private to the client's connection, and closes with it. */
+#pragma once
+
+#include "backend/dial.h"
+#include "http/client.h"
+
+/* Whether the value of an Authorization field signs the connection in. */
+bool signs_in_connection(struct slice credentials);
+
+/* Gives the client a list of private connections, unless it has one. */
+void sign_in_begin(struct client *client);
+/* NULL for a client that has never signed in. */
+struct private_connections *sign_in_connections(const struct client *client);
