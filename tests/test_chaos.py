@@ -14,7 +14,7 @@ import zlib
 import pytest
 from h2.errors import ErrorCodes
 
-from harness import PROGRAM, Background, program_from, wait_until
+from harness import PROGRAM, Background, ignores, program_from, wait_until
 from harness.load import Load
 from harness.site import Pair, pairs_of
 
@@ -23,7 +23,7 @@ CLIENTS = 8
 # The long mode makes over a million requests, most of them in the protocol that costs Python least.
 LONG_REQUESTS = collections.defaultdict(lambda: 15_000, {Pair("http1", "http1"): 400_000})
 
-CLIENT_FAULTS = ["reset", "reset connection", "half-close", "abandon", "half-close after"]
+CLIENT_FAULTS = ["reset", "reset connection", "half-close", "abandon", "half-close after", "close after"]
 BACKEND_FAULTS = ["reset", "reset connection", "close", "drop unread", "close after", "answer early",
                   "refuse"]
 
@@ -110,7 +110,11 @@ class Chaos:
         exchange.arrivals += 1
         assert stream.request.method == exchange.method
         assert exchange.method != "POST" or exchange.arrivals == 1, f"POST {exchange.number} came twice"
-        if response.fault == "drop unread" and exchange.arrivals == 1:
+        while (sickness := getattr(stream.backend, "sickness", None)) == "frozen":
+            time.sleep(0.01)
+        if sickness == "503":
+            return stream.respond(503)
+        if sickness == "reset" or (response.fault == "drop unread" and exchange.arrivals == 1):
             return stream.reset()
         if response.fault != "answer early":
             exchange.request.verify(stream)
@@ -134,13 +138,13 @@ class Chaos:
 
     def receive(self, stream, exchange):
         """Returns what became of it."""
-        if exchange.request.fault in ("reset", "reset connection"):
+        if exchange.request.fault in ("reset", "reset connection", "close after"):
             return "abandoned"
         response = stream.read_final_head()
         if exchange.request.fault == "abandon":
             stream.reset()
             return "abandoned"
-        if response.backend is None:
+        if response.backend is None or response.status == 503:
             assert response.status in (502, 503) or (response.status == 400 and exchange.request.is_cut)
             stream.read_body()
             return "error"
@@ -178,10 +182,12 @@ class Chaos:
         proxy.close_clients()
 
 
-def run_chaos(lab, pair, seed, total, program, meanwhile=lambda proxy, backends: contextlib.nullcontext()):
+def run_chaos(lab, pair, seed, total, program, meanwhile=lambda proxy, backends: contextlib.nullcontext(),
+              pool=None, least_intact=0.85):
     """Returns the resident memory after each fifth of the run."""
     chaos = Chaos(seed)
-    proxy, *backends = lab.pair(pair, chaos.serve, 3, {"health": False}, workers=2, program=program,
+    proxy, *backends = lab.pair(pair, chaos.serve, 3, {"health": False, **(pool or {})}, workers=2,
+                                program=program,
                                 timeouts={"backend_idle": "200ms", "connect": "1m", "request_head": "1m"})
     sockets, resident = proxy.sockets(), []
     with meanwhile(proxy, backends):
@@ -194,9 +200,9 @@ def run_chaos(lab, pair, seed, total, program, meanwhile=lambda proxy, backends:
     outcomes = chaos.outcomes
     print(f"{outcomes.total()} requests; (outcome, had no fault of its own): {sorted(outcomes.items())}")
     plain = sum(count for (_, is_plain), count in outcomes.items() if is_plain)
-    assert outcomes["intact", True] >= 0.85 * plain, "too many suffered from the faults of others"
+    assert outcomes["intact", True] >= least_intact * plain, "too many suffered from the faults of others"
     assert outcomes["cut", False] and outcomes["abandoned", False]
-    return resident
+    return resident, proxy
 
 
 @pytest.fixture
@@ -210,7 +216,7 @@ def test_chaos(lab, io, pair, seed):
 
 @pytest.mark.long
 def test_memory_stays_flat_in_long_chaos(lab, io, pair, seed):
-    resident = run_chaos(lab, pair, seed, LONG_REQUESTS[pair], program_from("RINGWAY_RELEASE"))
+    resident, _ = run_chaos(lab, pair, seed, LONG_REQUESTS[pair], program_from("RINGWAY_RELEASE"))
     print("resident MB:", *(f"{size / 1e6:.1f}" for size in resident))
     assert resident[-1] - resident[2] < 4e6  # Until about half way, buffers are still being touched first.
 
@@ -238,13 +244,51 @@ def changing_everything(proxy, backends):
         changes.result()
 
 
-@pytest.mark.parametrize("pair",
-                         pairs_of(["http1"], ["http1"], [""]) + pairs_of(["http2"], ["http2"], ["+tls"]),
-                         ids=str)
-@pytest.mark.parametrize("build", ["RINGWAY", "RINGWAY_TSAN"])
+@pytest.fixture(params=["RINGWAY", "RINGWAY_TSAN"])
+def build(request):
+    return PROGRAM if request.param == "RINGWAY" else program_from(request.param)
+
+
+two_pairs = pytest.mark.parametrize(
+    "pair", pairs_of(["http1"], ["http1"], [""]) + pairs_of(["http2"], ["http2"], ["+tls"]), ids=str)
+
+
+@two_pairs
 def test_chaos_during_reloads(lab, io, pair, seed, build):
-    run_chaos(lab, pair, seed, 1000, PROGRAM if build == "RINGWAY" else program_from(build),
-              changing_everything)
+    run_chaos(lab, pair, seed, 1000, build, changing_everything)
+
+
+@contextlib.contextmanager
+def one_falling_sick(proxy, backends):
+    """Each backend in turn has a sickness until it is taken out. A frozen one thaws as the rescues begin."""
+    def change():
+        for backend, sickness in zip(itertools.cycle(backends), itertools.cycle(["frozen", "503", "reset"])):
+            rescued, end = proxy.pool()["rescued"], time.monotonic() + 3
+            backend.sickness = sickness
+            backend.health = ignores if sickness == "frozen" else 200
+            while running and time.monotonic() < end and proxy.pool()["rescued"] == rescued and (
+                    proxy.members()[backend.name]["state"] != "ejected"):
+                time.sleep(0.01)
+            backend.sickness, backend.health = None, 200
+            if not running:
+                return
+            time.sleep(0.2)
+
+    running = True
+    changes = Background(change)
+    try:
+        yield
+    finally:
+        running = False
+        changes.result()
+
+
+@two_pairs
+def test_chaos_with_sick_backends(lab, io, pair, seed, build):
+    pool = {"retry_on": 503, "outliers": {"pause": "100ms"},
+            "health": {"path": "/healthz", "interval": "50ms", "timeout": "300ms", "rise": 1}}
+    _, proxy = run_chaos(lab, pair, seed, 2000, build, one_falling_sick, pool, least_intact=0.6)
+    assert proxy.pool()["retried"]
 
 
 def test_workers_share_load_and_health_without_a_race(lab, io):

@@ -99,7 +99,7 @@ def test_the_man_page_and_the_completion_have_every_command_and_option():
 
 def test_the_version_is_the_same_everywhere():
     version = run("--version").stdout.split()[-1]
-    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
+    assert re.search(r"^## (\d\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[1] == version
     assert (ROOT / "debian/changelog").read_text().startswith(f"ringway ({version})")
     for file in "docker/Dockerfile", "docker/kubernetes.yaml", "docs/installing.md":
         assert set(re.findall(r"\bringway:(\d\S+)", (ROOT / file).read_text())) == {version}

@@ -218,3 +218,16 @@ def test_the_page_fits_a_phone_in_light_and_dark(lab, page):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         [brightness[scheme]] = page.each("body", "+getComputedStyle(node).backgroundColor.match(/\\d+/)[0]")
     assert brightness["dark"] < 64 and brightness["light"] > 192
+
+
+def test_the_page_shows_an_ejection_and_a_pool_that_fails_open(lab, page):
+    backends = [*lab.backends(2, lambda stream: stream.respond(503)), lab.backend()]
+    proxy = lab.proxy(backends, {"outliers": {"pause": "1h"}})
+    client = proxy.client()
+    wait_until(lambda: [client.get(key=key) for key in range(300)]
+               and "half" in str(proxy.pool()["failing_open"]))
+    page.open(proxy)
+    assert sorted(page.each("#backends .badge")) == ["ejected", "suspect", "up", "up"]
+    assert any("status 503 · next trial in" in text for text in page.each("#backends .state small"))
+    assert page.each("#pools .badge") == ["1 ejected"]
+    assert page.each("#notices b") == ["The pool is failing open"]

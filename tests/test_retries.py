@@ -1,23 +1,15 @@
 """Reaching a backend, and going on along the ring when that fails."""
 
+import time
+
 import pytest
 
-from harness import Gate, echo, wait_until
+from harness import Gate, dies, echo, wait_until
 from harness.load import Load
 from harness.site import without_tls
 
 NO_PROBES = {"health": False}
 KEYS = [f"user-{number}" for number in range(120)]
-
-
-def dies(stream):
-    stream.read_body()
-    stream.request.wire.reset()
-
-
-def in_key_order(proxy, backends, key="k"):
-    order = proxy.choices([key], len(backends) - 1)[key]
-    return sorted(backends, key=lambda backend: order.index(backend.name))
 
 
 def test_every_kind_of_address(lab, io):
@@ -47,7 +39,7 @@ def test_both_families_of_a_hostname_are_tried(lab, io):
 
 def test_an_unwritten_request_goes_to_the_next_choice_whatever_it_is(lab, io, pair):
     proxy, *backends = lab.pair(pair, count=4, pool=NO_PROBES)
-    first, second, third, _ = in_key_order(proxy, backends)
+    first, second, third, _ = proxy.in_order(backends)
     first.stop()
     second.stop()
     response = proxy.request("POST", body=b"x" * 500_000, key="k")
@@ -58,7 +50,7 @@ def test_an_unwritten_request_goes_to_the_next_choice_whatever_it_is(lab, io, pa
 @without_tls
 def test_a_written_request_is_repeated_only_if_that_is_safe(lab, io, pair):
     proxy, *backends = lab.pair(pair, count=2, pool=NO_PROBES)
-    first, second = in_key_order(proxy, backends)
+    first, second = proxy.in_order(backends)
     first.handler = dies
     for method, size, repeated in [
         ("GET", 0, True), ("HEAD", 0, True), ("OPTIONS", 0, True), ("TRACE", 0, True), ("DELETE", 0, True),
@@ -75,7 +67,7 @@ def test_a_written_request_is_repeated_only_if_that_is_safe(lab, io, pair):
 @without_tls
 def test_a_repeated_request_keeps_its_streamed_body_and_trailers(lab, io, pair):
     proxy, *backends = lab.pair(pair, count=2, pool=NO_PROBES)
-    first, second = in_key_order(proxy, backends)
+    first, second = proxy.in_order(backends)
     first.handler = dies
     stream = proxy.client().start("PUT", key="k")
     stream.send_data(b"body")
@@ -88,7 +80,7 @@ def test_a_repeated_request_keeps_its_streamed_body_and_trailers(lab, io, pair):
 @without_tls
 def test_an_upload_moves_to_the_next_choice_half_way(lab, io, pair):
     proxy, *backends = lab.pair(pair, count=2, pool=NO_PROBES)
-    first, second = in_key_order(proxy, backends)
+    first, second = proxy.in_order(backends)
     first.handler = lambda stream: (stream.read_exactly(3), stream.request.wire.reset())
     stream = proxy.client().start("PUT", fields={"Content-Length": 6}, key="k")
     stream.send_data(b"one")
@@ -130,14 +122,14 @@ def test_retries_follow_the_keys_order_up_to_their_limit(lab, retries):
     proxy = lab.proxy(backends, {"retries": retries})
     assert proxy.get(key="k").status == 502
     tried = 1 + (2 if retries is None else retries)
-    counts = [len(backend.requests) for backend in in_key_order(proxy, backends)]
+    counts = [len(backend.requests) for backend in proxy.in_order(backends)]
     assert counts == [1] * tried + [0] * (5 - tried)
 
 
 def test_a_stale_connection_is_retried_on_the_same_backend_first(lab, io):
     backends = lab.backends(3)
     proxy = lab.proxy(backends, {"retries": 0}, timeouts={"backend_idle": "1m"})
-    owner = in_key_order(proxy, backends)[0]
+    owner = proxy.in_order(backends)[0]
     gate = owner.handler = Gate()
     streams = [proxy.client().send_request(key="k") for _ in range(5)]
     gate.wait_for(5)
@@ -176,3 +168,57 @@ def test_killing_a_backend_under_load_loses_nothing_and_moves_only_its_keys(lab,
         assert backend in choices[key][:2 if choices[key][0] == victim.name else 1]
     assert proxy.placement(KEYS) == proxy.owners(KEYS)
     proxy.wait_for_rest()
+
+
+def unavailable(stream):
+    stream.read_body()
+    stream.respond(503, body=stream.backend.name)
+
+
+@without_tls
+def test_retry_on_repeats_only_what_is_safe(lab, io, pair):
+    proxy, *backends = lab.pair(pair, count=2, pool={"retry_on": [502, 503], "outliers": False})
+    first, second = proxy.in_order(backends)
+    first.handler = unavailable
+    for method, size, repeated in [("GET", 0, True), ("PUT", 65536, True), ("PUT", 400_000, False),
+                                   ("POST", 10, False)]:
+        response = proxy.request(method, body=b"x" * size or None, key="k")
+        assert (response.status, response.backend) == ((200, second.name) if repeated else (503, first.name))
+        assert not repeated or second.requests[-1].body == b"x" * size
+    first.handler = lambda stream: stream.respond(500)
+    assert proxy.get(key="k").status == 500 and len(second.requests) == proxy.pool()["retried"] == 2
+
+
+def test_when_no_choice_is_left_the_last_status_is_passed_on(lab, io):
+    backends = lab.backends(2, unavailable)
+    proxy = lab.proxy(backends, {"retry_on": 503})
+    response = proxy.get(key="k")
+    assert (response.status, response.text) == (503, proxy.in_order(backends)[1].name)
+
+
+@pytest.mark.parametrize("handler", [unavailable, dies])
+def test_retries_do_not_multiply_an_outage(lab, io, handler):
+    backends = lab.backends(4, handler)
+    proxy = lab.proxy(backends, {"retry_on": 503})
+    client, start = proxy.client(), time.monotonic()
+    for number in range(400):
+        assert client.get(key=number).status in (502, 503)
+    allowed = 10 + 400 / 10 + (time.monotonic() - start) + 2  # The credit, a tenth, and one a second.
+    assert 30 <= sum(len(backend.requests) for backend in backends) - 400 <= allowed
+    assert proxy.pool()["retries_denied"] == proxy.metric("pool_retries_denied_total") > 300
+
+
+def test_a_killed_backend_fails_no_request_though_errors_have_used_up_their_budget(lab, io):
+    backends = lab.backends(3, unavailable)
+    proxy = lab.proxy(backends, {"retry_on": 503, "load_factor": False, "outliers": False})
+    while not proxy.pool()["retries_denied"]:
+        proxy.get(key="poison")
+    victim, *others = proxy.in_order(backends)
+    gate = victim.handler = Gate()
+    for backend in others:
+        backend.handler = echo
+    streams = [proxy.client().send_request(key="k") for _ in range(150)]
+    gate.wait_for(150)
+    victim.stop()
+    assert [stream.read_response().status for stream in streams] == [200] * 150
+    gate.open()

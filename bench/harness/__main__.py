@@ -8,9 +8,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .affinity import PROXIES, run_affinity
+from .affinity import run_affinity
+from .faults import run_faults
 from .machine import ALL_CPUS, LOAD_CPUS, TOP, Failure
-from .options import Options, parse_options
+from .options import STUDIES, Options, parse_options
 from .proxies import MAX_CONNECTIONS
 from .report import describe_machine
 from .speed import run_speed
@@ -33,6 +34,15 @@ def prepare(options: Options) -> None:
     os.sched_setaffinity(0, LOAD_CPUS)
 
 
+def run(options: Options, folder: Path) -> list[str]:
+    """Returns the faults."""
+    if options.benchmark == "speed":
+        return run_speed(options, folder)
+    proxies = options.choose(STUDIES[options.benchmark][1])
+    study = run_affinity if options.benchmark == "affinity" else run_faults
+    return study(options.rows, proxies, options.rounds, options.markdown, folder)
+
+
 def main() -> int:
     options = parse_options()
     for number in signal.SIGTERM, signal.SIGHUP:
@@ -41,11 +51,7 @@ def main() -> int:
         prepare(options)
         print(describe_machine())
         with tempfile.TemporaryDirectory(prefix="ringway-bench-") as name:
-            if options.affinity:
-                proxies = options.choose(PROXIES)
-                faults = run_affinity(options.rows, proxies, options.rounds, options.markdown, Path(name))
-            else:
-                faults = run_speed(options, Path(name))
+            faults = run(options, Path(name))
     except Failure as failure:
         print(f"error: {failure}", file=sys.stderr)
         return 1

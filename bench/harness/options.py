@@ -7,14 +7,21 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from .affinity import PROXIES, SCENARIOS
+from . import affinity, faults
 from .proxies import Proxy, Ringway
 from .rows import ROWS
 
 
+# The benchmarks other than speed: their rows' names and titles, and their proxies.
+STUDIES: dict[str, tuple[dict[str, str], Sequence[Proxy]]] = {
+    "affinity": ({row.name: row.title for row in affinity.SCENARIOS}, affinity.PROXIES),
+    "faults": ({row.name: row.title for row in faults.FAULTS}, faults.PROXIES),
+}
+
+
 @dataclass(frozen=True)
 class Options:
-    affinity: bool
+    benchmark: str
     rows: list[str]
     proxies: list[str]
     rounds: int
@@ -50,15 +57,16 @@ def make_parser() -> argparse.ArgumentParser:
         description="Installs what is missing, builds, and compares ringway with HAProxy and nginx.",
         epilog="\n".join([
             "rows:", *(f"  {row.name:16}{row.title}" for row in ROWS),
-            "\nrows of affinity:", *(f"  {scenario.name:16}{scenario.title}" for scenario in SCENARIOS),
+            *(f"\nrows of {study}:" + "".join(f"\n  {name:16}{title}" for name, title in titles.items())
+              for study, (titles, _) in STUDIES.items()),
         ]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("benchmark", nargs="?", choices=("speed", "affinity"), default="speed", help="default: speed")
+    add("benchmark", nargs="?", choices=("speed", *STUDIES), default="speed", help="default: speed")
     add("--rows", default="*", metavar="NAME,...", help="only these rows; * matches anything")
     add("--proxies", default="*", metavar="NAME,...", help="only these proxies, such as 'ringway*,relay'")
-    add("--rounds", type=int, metavar="N", help="default: 5, and 1 for affinity")
+    add("--rounds", type=int, metavar="N", help="default: 5 for speed, and 1 for the others")
     add("--seconds", type=float, default=1.3, metavar="S", help="measured per trial; default: %(default)s")
     add("--ringway", type=program, metavar="PROGRAM", help="measure this, and do not build ringway")
     add("--compare", type=program, metavar="PROGRAM", help="run this second build beside each ringway")
@@ -79,18 +87,18 @@ def parse_options() -> Options:
                 parser.error(f"'{pattern}' matches none of: {', '.join(names)}")
         return [name for name in names if any(fnmatchcase(name, pattern) for pattern in patterns.split(","))]
 
-    affinity = given.benchmark == "affinity"
-    if affinity:
-        rows = matching(given.rows, [scenario.name for scenario in SCENARIOS])
-        proxies = matching(given.proxies, [proxy.name for proxy in PROXIES])
+    study = STUDIES.get(given.benchmark)
+    if study:
+        rows = matching(given.rows, list(study[0]))
+        proxies = matching(given.proxies, [proxy.name for proxy in study[1]])
     else:
         rows = matching(given.rows, [row.name for row in ROWS])
         in_rows = [proxy.name for row in ROWS if row.name in rows for proxy in row.proxies]
         proxies = matching(given.proxies, in_rows)
-    rounds = given.rounds if given.rounds is not None else 1 if affinity else 5
+    rounds = given.rounds if given.rounds is not None else 1 if study else 5
     if rounds < 1 or not 0.1 <= given.seconds <= 600:
         parser.error("--rounds must be at least 1, and --seconds from 0.1 to 600")
-    if affinity and given.perf:
+    if study and given.perf:
         parser.error("--perf is for the speed rows")
-    return Options(affinity, rows, proxies, rounds, given.seconds, given.ringway, given.compare,
+    return Options(given.benchmark, rows, proxies, rounds, given.seconds, given.ringway, given.compare,
                    given.own_generator, given.perf, given.markdown)

@@ -67,6 +67,7 @@ class Ringway(Proxy):
     io: str = ""
     workers: int = 1
     access_log: bool = False
+    pool_lines: tuple[str, ...] = ()
 
     def command(self, job: Job) -> list[object]:
         traffic = job.traffic
@@ -86,6 +87,7 @@ class Ringway(Proxy):
             f'[pools.web]\nkey = "{key}"',
             when(traffic.protocol == "grpc", 'protocol = "http2"'),
             f"backends = {json.dumps([f'{HOST}:{port}' for port in job.backend_ports])}",
+            *self.pool_lines,
         ]
         return [self.program, "run", job.write("ringway.toml", lines)]
 
@@ -94,6 +96,8 @@ class Ringway(Proxy):
 class HAProxy(Proxy):
     weight: int = 1
     balance_factor: int = 0
+    backend_lines: tuple[str, ...] = ()
+    server_options: str = ""
 
     def command(self, job: Job) -> list[object]:
         traffic = job.traffic
@@ -125,13 +129,17 @@ class HAProxy(Proxy):
             "  hash-type consistent",
             when(self.balance_factor, f"  hash-balance-factor {self.balance_factor}"),
             "  http-reuse always",
-            *(f"  server b{port} {HOST}:{port} weight {self.weight} {grpc}" for port in job.backend_ports),
+            *(f"  {line}" for line in self.backend_lines),
+            *(f"  server b{port} {HOST}:{port} weight {self.weight} {grpc} {self.server_options}"
+              for port in job.backend_ports),
         ]
         return ["haproxy", "-db", "-f", job.write("haproxy.cfg", lines)]
 
 
 @dataclass(frozen=True)
 class Nginx(Proxy):
+    http_lines: tuple[str, ...] = ()
+
     def command(self, job: Job) -> list[object]:
         traffic = job.traffic
         key = {"header": "$http_x_user_id", "cookie": "$cookie_session", "path": "$uri"}[traffic.key]
@@ -151,6 +159,7 @@ class Nginx(Proxy):
             "    keepalive 4096; keepalive_requests 1000000000;",
             "  }",
             *self._forwarding(traffic),
+            *self.http_lines,
             *self._servers(job),
             "}",
         ]

@@ -11,6 +11,7 @@ struct admin_pool {
     struct pool *pool;
     struct roster *roster;
     struct discovery_status discovery;
+    const char *failing_open; /* Static text, or NULL. */
 };
 
 /* The server as it is now. What it points to is valid until the loop next runs. */
@@ -26,6 +27,7 @@ struct admin_view {
 
     uint64_t connections, max_connections, connections_accepted, connections_refused;
     uint64_t unrouted[STATUS_CLASSES]; /* Responses to requests that reached no pool. */
+    uint64_t body_bytes, body_memory, bodies_refused;
     uint64_t access_lines_dropped;
 };
 

@@ -33,8 +33,8 @@ json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_
     size_t choices[ORDER_MAX];
     size_t count = ringway_order(roster->placement, key.data, key.length, choices, COUNT_OF(choices));
     const struct roster_entry *owner = count ? &roster->entries[choices[0]] : NULL;
-    struct pick pick = pick_preview(
-        &(struct pick_request){.pool = pool->pool, .config = pool->config, .roster = roster, .key = key});
+    struct pick pick = pick_backend(pool->pool, roster,
+                                    &(struct demand){.key = key, .hash = key_hash(key), .is_preview = true});
 
     json_t *order = json_array(), *object = json_object();
     for (size_t i = 0; i < count; i++)

@@ -97,6 +97,10 @@ static void write_no_fault(const struct series *series, const void *value) {
     add_plain(series, *(const char *const *)value == NULL);
 }
 
+static void write_fault(const struct series *series, const void *value) {
+    add_plain(series, *(const char *const *)value != NULL);
+}
+
 static void write_classes(const struct series *series, const void *value) {
     static const char *const names[STATUS_CLASSES] = {"1xx", "2xx", "3xx", "4xx", "5xx"};
     const uint64_t *counts = value;
@@ -165,7 +169,7 @@ static void write_discovery_age(const struct series *series, const void *value) 
 }
 
 static void write_backend_state(const struct series *series, const void *value) {
-    for (enum backend_state state = BACKEND_UP; state <= BACKEND_DRAINED; state++)
+    for (enum backend_state state = BACKEND_UP; state < BACKEND_STATES; state++)
         add_labelled(series, "state", backend_state_name(state), state == *(const enum backend_state *)value);
 }
 
@@ -192,6 +196,12 @@ static const struct family families[] = {
      OF_SERVER(connections_accepted)},
     {"ringway_connections_refused_total", "counter", "Client connections refused at the limit.", write_count,
      OF_SERVER(connections_refused)},
+    {"ringway_held_body_bytes", "gauge", "Memory that holds request bodies.", write_count,
+     OF_SERVER(body_bytes)},
+    {"ringway_held_body_limit_bytes", "gauge", "The body_memory option.", write_count,
+     OF_SERVER(body_memory)},
+    {"ringway_bodies_refused_total", "counter", "Requests refused for lack of body_memory.", write_count,
+     OF_SERVER(bodies_refused)},
     {"ringway_unrouted_responses_total", "counter", "Responses to requests that reached no pool.",
      write_classes, OF_SERVER(unrouted)},
     {"ringway_log_dropped_lines_total", "counter", "Log lines lost to a full queue or a failed write.",
@@ -206,6 +216,12 @@ static const struct family families[] = {
      OF_POOL(spilled)},
     {"ringway_pool_retries_total", "counter", "Attempts after a request's first.", write_count,
      OF_POOL(retried)},
+    {"ringway_pool_retries_denied_total", "counter", "Retries that the retry budget did not allow.",
+     write_count, OF_POOL(retries_denied)},
+    {"ringway_pool_rescues_total", "counter", "Requests sent on while they waited on a frozen backend.",
+     write_count, OF_POOL(rescued)},
+    {"ringway_pool_failing_open", "gauge", "Whether backends that are known to be bad get requests.",
+     write_fault, OF_POOL(failing_open)},
     {"ringway_pool_own_responses_total", "counter", "Responses that ringway made in place of a backend's.",
      write_classes, OF_POOL(own_responses)},
     {"ringway_pool_inflight_requests", "gauge", "Requests in flight.", write_count, OF_POOL(inflight)},
@@ -230,6 +246,10 @@ static const struct family families[] = {
 
     {"ringway_backend_state", "gauge", "1 for the state that the backend is in.", write_backend_state,
      OF_BACKEND(state)},
+    {"ringway_backend_suspect", "gauge", "Whether it looks like an outlier, but is still in service.",
+     write_count, OF_BACKEND(is_suspect)},
+    {"ringway_backend_ejections_total", "counter", "Times that it was ejected as an outlier.", write_count,
+     OF_BACKEND(ejections)},
     {"ringway_backend_weight", "gauge", "The backend's weight.", write_number, OF_BACKEND(weight)},
     {"ringway_backend_key_share_ratio", "gauge", "The part of the key space that the backend serves.",
      write_number, OF_BACKEND(share)},

@@ -41,6 +41,8 @@ static void note_counters(struct pool_report *noted, const struct pool_slot *slo
     noted->requests = COUNTER_SUM(slots, requests);
     noted->spilled = COUNTER_SUM(slots, spilled);
     noted->retried = COUNTER_SUM(slots, retried);
+    noted->rescued = COUNTER_SUM(slots, rescued);
+    noted->retries_denied = COUNTER_SUM(slots, retries_denied);
     noted->keyless = COUNTER_SUM(slots, keyless);
     for (size_t i = 0; i < STATUS_CLASSES; i++)
         noted->own_responses[i] = COUNTER_SUM(slots, own_responses[i]);
@@ -60,23 +62,35 @@ static void note_hot_keys(struct pool_report *noted, const struct admin_pool *po
     }
 }
 
+static void note_health(struct report *report, struct backend_report *noted, const struct backend *backend) {
+    const struct outlier_record *outlier = &backend->outlier;
+    noted->standing = backend->standing;
+    noted->is_suspect = noted->standing == STANDING_SUSPECT;
+    noted->ejections = outlier->ejections;
+    if (noted->standing != STANDING_GOOD)
+        noted->outlier_reason = keep_text(report, outlier->reason);
+    if (noted->standing == STANDING_EJECTED)
+        noted->ejected_for_ms = outlier->until_ms - SMALLER(outlier->until_ms, clock_now_ms());
+    if (noted->state == BACKEND_EJECTED)
+        noted->reason = noted->outlier_reason;
+    else if (!backend->healthy && backend->reason[0])
+        noted->reason = keep_text(report, backend->reason);
+}
+
 static void note_backends(struct report *report, struct pool_report *noted, const struct admin_pool *pool) {
-    struct pick_request request = {.pool = pool->pool, .config = pool->config, .roster = pool->roster};
     noted->backend_count = pool->roster->count;
     noted->backends = keep_array(report, noted->backend_count, sizeof *noted->backends);
     noted->ranges = keep_array(report, noted->backend_count, sizeof *noted->ranges);
     for (size_t i = 0; i < noted->backend_count; i++) {
         const struct roster_entry *entry = &pool->roster->entries[i];
-        uint32_t capacity = pick_capacity(&request, entry);
+        uint32_t capacity = pick_capacity(pool->pool, pool->roster, entry);
         noted->ranges[i] = service_range_of(entry);
         noted->backends[i] = (struct backend_report){
             .state = backend_state(entry->backend),
-            .reason = entry->backend->healthy || !entry->backend->reason[0]
-                          ? NULL
-                          : keep_text(report, entry->backend->reason),
             .capacity = capacity == UINT32_MAX ? INFINITY : (double)capacity,
             .inflight = entry->backend->inflight,
         };
+        note_health(report, &noted->backends[i], entry->backend);
     }
 }
 
@@ -87,6 +101,7 @@ static void note_pool(struct report *report, struct pool_report *noted, const st
     noted->discovery = pool->discovery;
     noted->discovery.last_error = keep_text(report, pool->discovery.last_error);
     noted->roster = roster_hold(pool->roster);
+    noted->failing_open = pool->failing_open;
     noted->failover = pool->config->failover;
     note_counters(noted, pool->pool->slots);
     note_hot_keys(noted, pool);

@@ -13,8 +13,12 @@ enum { HOT_KEYS_SHOWN = 10 };
 
 struct backend_report {
     const char *name, *address;
-    const char *reason; /* NULL while it is healthy. */
+    const char *reason; /* Why it is down or ejected, or NULL. */
     enum backend_state state;
+    enum standing standing;
+    const char *outlier_reason; /* NULL while its standing is good. */
+    uint64_t ejected_for_ms;    /* What is left of an ejection. */
+    uint64_t ejections, is_suspect;
     double weight, share;
     double capacity; /* Infinite if there is no bound. */
     uint64_t points, inflight, tunnels, requests, failures, connects;
@@ -35,6 +39,8 @@ struct pool_report {
     char fingerprint[17];
     struct discovery_status discovery;
     uint64_t inflight, tunnels, requests, spilled, retried, keyless;
+    uint64_t rescued, retries_denied;
+    const char *failing_open;
     uint64_t own_responses[STATUS_CLASSES];
     struct histogram_report first_byte, duration;
     struct hot_key_report hot_keys[HOT_KEYS_SHOWN];

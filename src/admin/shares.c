@@ -12,8 +12,7 @@ struct service_range service_range_of(const struct roster_entry *entry) {
     const struct backend *backend = entry->backend;
     if (entry->problem)
         return (struct service_range){0};
-    return (struct service_range){backend->serves_from, backend->serves_to,
-                                  backend->healthy && !backend->draining};
+    return (struct service_range){backend->serves_from, backend->serves_to, backend_is_fit(backend)};
 }
 
 static unsigned nearest_step(uint32_t position, unsigned steps) {

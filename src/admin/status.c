@@ -28,6 +28,10 @@ static json_t *describe_server(const struct report *report) {
     json_object_set_new(object, "unready", text_json(server->unready));
     json_object_set_new(object, "config", config);
     json_object_set_new(object, "connections", connections);
+    json_object_set_new(object, "bodies",
+                        json_pack("{so so so}", "held_bytes", count_json(server->body_bytes), "limit_bytes",
+                                  count_json(server->body_memory), "refused",
+                                  count_json(server->bodies_refused)));
     return object;
 }
 
@@ -83,10 +87,25 @@ static json_t *describe_pool(const struct pool_report *pool) {
     json_object_set_new(object, "spilled", count_json(pool->spilled));
     json_object_set_new(object, "retried", count_json(pool->retried));
     json_object_set_new(object, "keyless", count_json(pool->keyless));
+    json_object_set_new(object, "rescued", count_json(pool->rescued));
+    json_object_set_new(object, "retries_denied", count_json(pool->retries_denied));
+    json_object_set_new(object, "failing_open", text_json(pool->failing_open));
     if (pool->discovery.type != DISCOVERY_NONE)
         json_object_set_new(object, "discovery", describe_discovery(&pool->discovery));
     json_object_set_new(object, "hot_keys", hot_keys);
     return object;
+}
+
+static json_t *describe_outlier(const struct backend_report *backend) {
+    static const char *const names[] = {
+        [STANDING_SUSPECT] = "suspect", [STANDING_EJECTED] = "ejected", [STANDING_ON_TRIAL] = "trial"};
+    if (backend->standing == STANDING_GOOD)
+        return json_null();
+    return json_pack("{ss so so}", "state", names[backend->standing], "reason",
+                     text_json(backend->outlier_reason), "trial_in_seconds",
+                     backend->standing == STANDING_EJECTED
+                         ? number_json((double)backend->ejected_for_ms / 1000)
+                         : json_null());
 }
 
 static json_t *describe_backend(const struct backend_report *backend) {
@@ -103,6 +122,8 @@ static json_t *describe_backend(const struct backend_report *backend) {
     json_object_set_new(object, "tunnels", count_json(backend->tunnels));
     json_object_set_new(object, "requests", count_json(backend->requests));
     json_object_set_new(object, "failures", count_json(backend->failures));
+    json_object_set_new(object, "ejections", count_json(backend->ejections));
+    json_object_set_new(object, "outlier", describe_outlier(backend));
     return object;
 }
 

@@ -66,13 +66,13 @@ static struct connection *private_connection(struct list *link) {
     return CONTAINER_OF(link, struct connection, private);
 }
 
-const struct roster_entry *private_connections_last(const struct private_connections *private,
-                                                    const struct roster *roster) {
+struct backend *private_connections_last(const struct private_connections *private,
+                                         const struct roster *roster) {
     LIST_EACH(link, &private->list) {
-        const struct backend *backend = private_connection(link)->endpoint->backend;
+        struct backend *backend = private_connection(link)->endpoint->backend;
         const struct roster_entry *entry = roster_find(roster, backend->name);
         if (entry && entry->backend == backend)
-            return entry;
+            return backend;
     }
     return NULL;
 }

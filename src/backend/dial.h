@@ -32,8 +32,8 @@ struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dia
 void dial_cancel(struct dial *dial);
 
 /* The backend of this roster that the client last used a private connection to, or NULL. */
-const struct roster_entry *private_connections_last(const struct private_connections *private,
-                                                    const struct roster *roster);
+struct backend *private_connections_last(const struct private_connections *private,
+                                         const struct roster *roster);
 bool private_connections_reach(const struct private_connections *private, const struct backend *backend);
 /* Only once the client's streams on them are closed. */
 void private_connections_close(struct private_connections *private);

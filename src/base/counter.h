@@ -16,8 +16,12 @@ static inline uint64_t counter_read(const counter *count) {
     return atomic_load_explicit(count, memory_order_relaxed);
 }
 
+static inline void counter_set(counter *count, uint64_t value) {
+    atomic_store_explicit(count, value, memory_order_relaxed);
+}
+
 static inline void counter_add(counter *count, int64_t amount) {
-    atomic_store_explicit(count, counter_read(count) + (uint64_t)amount, memory_order_relaxed);
+    counter_set(count, counter_read(count) + (uint64_t)amount);
 }
 
 /* Adds up one counter over an array with an element for each thread. */

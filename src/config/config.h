@@ -35,7 +35,7 @@ struct tls_config {
 
 struct timeouts_config {
     uint64_t request_head_ms, connect_ms, client_idle_ms, response_ms, backend_idle_ms, tunnel_ms,
-        shutdown_ms;
+        half_closed_ms, dead_peer_ms, shutdown_ms;
 };
 
 enum key_kind {
@@ -78,11 +78,25 @@ struct status_range {
     uint32_t first, last;
 };
 
+typedef CONFIG_LIST(struct status_range) status_list;
+
+static inline bool status_list_has(const status_list *list, unsigned status) {
+    for (size_t i = 0; i < list->count; i++)
+        if (status >= list->items[i].first && status <= list->items[i].last)
+            return true;
+    return false;
+}
+
+struct outliers_config {
+    bool enabled;
+    uint64_t pause_ms, longest_pause_ms;
+};
+
 struct health_config {
     bool enabled;
     const char *path; /* NULL for a TCP probe. */
     const char *host; /* The probe's Host; NULL for the backend's address. */
-    CONFIG_LIST(struct status_range) expect;
+    status_list expect;
     uint64_t interval_ms, timeout_ms;
     uint32_t fall, rise;
 };
@@ -131,6 +145,7 @@ struct pool_config {
     uint32_t max_inflight; /* UINT32_MAX if not set. */
     bool failover;
     uint32_t retries;
+    status_list retry_on;
     uint64_t ramp_ms;
     enum protocol protocol;
     struct tls_config tls;
@@ -139,6 +154,7 @@ struct pool_config {
     struct timeouts_config timeouts; /* The global ones, with this pool's overrides. */
     CONFIG_LIST(struct member_config) backends;
     struct health_config health;
+    struct outliers_config outliers;
     struct discovery_config discovery;
 };
 
@@ -168,6 +184,7 @@ struct config {
     uint32_t workers; /* 0 for one per CPU. */
     enum io_choice io;
     uint32_t max_connections; /* 0 for what the descriptor limit allows. */
+    uint64_t body_memory;     /* In bytes. */
     CONFIG_LIST(struct cidr) trusted_proxies;
     CONFIG_LIST(struct address) resolvers;
     const char *access_log; /* NULL, "stdout" or a path. */

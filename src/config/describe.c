@@ -6,6 +6,7 @@
 static const char *const type_words[] = {
     [OPTION_BOOLEAN] = "true or false",
     [OPTION_DURATION] = "a duration",
+    [OPTION_SIZE] = "a size",
     [OPTION_TEXT] = "text",
     [OPTION_FILE] = "a file's path",
     [OPTION_LOG] = "\"stdout\" or a file's path",

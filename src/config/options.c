@@ -50,7 +50,7 @@ static const struct section admin_section = {
     HOLDS(admin_config, admin_options)};
 
 /* Those that a pool may override come first. */
-enum { POOL_TIMEOUTS = 4 };
+enum { POOL_TIMEOUTS = 5 };
 static const struct option timeouts_options[] = {
     {"connect", OPTION_DURATION, AT(timeouts_config, connect_ms), .min = 1, .fallback = TEXT("2s"),
      .help = "Deadline for connecting to a backend."},
@@ -60,10 +60,14 @@ static const struct option timeouts_options[] = {
      .help = "How long an unused backend connection is kept. Keep it below the backends' own limit."},
     {"tunnel", OPTION_DURATION, AT(timeouts_config, tunnel_ms), .min = 1, .fallback = TEXT("1h"),
      .help = "Time without progress either way on a WebSocket or another tunnel."},
+    {"half_closed", OPTION_DURATION, AT(timeouts_config, half_closed_ms), .min = 1, .fallback = TEXT("1s"),
+     .help = "Time without progress after an HTTP/1 client has closed its sending side. It has then left."},
     {"request_head", OPTION_DURATION, AT(timeouts_config, request_head_ms), .min = 1, .fallback = TEXT("10s"),
      .help = "Deadline for a request's head, the TLS handshake included."},
     {"client_idle", OPTION_DURATION, AT(timeouts_config, client_idle_ms), .min = 1, .fallback = TEXT("75s"),
      .help = "Time without progress while waiting on a client, between requests or within a body."},
+    {"dead_peer", OPTION_DURATION, AT(timeouts_config, dead_peer_ms), .min = 3000, .fallback = TEXT("30s"),
+     .help = "How long the host of a client or a backend may leave TCP unanswered during a request or tunnel."},
     {"shutdown", OPTION_DURATION, AT(timeouts_config, shutdown_ms), .fallback = TEXT("25s"),
      .help = "How long open requests may run on after TERM or INT."},
 };
@@ -164,6 +168,18 @@ static const struct section health_section = {
     .help = "Probes of a pool's backends.",
     HOLDS(health_config, health_options), .has_switch = true};
 
+static const struct option outliers_options[] = {
+    {"pause", OPTION_DURATION, AT(outliers_config, pause_ms), .min = 1, .fallback = TEXT("5s"),
+     .help = "How long a backend is out before its first trial. Each further ejection doubles that."},
+    {"longest_pause", OPTION_DURATION, AT(outliers_config, longest_pause_ms), .min = 1, .fallback = TEXT("2m"),
+     .help = "Where the doubling stops. A backend that has been well for this long starts afresh."},
+};
+
+static const struct section outliers_section = {
+    .name = "outliers", .title = "[pools.NAME.outliers]",
+    .help = "Outlier ejection: takes out a backend that fails or ignores requests while its peers do not.",
+    HOLDS(outliers_config, outliers_options), .has_switch = true};
+
 static const char *const discovery_names[] = {
     [DISCOVERY_NONE] = "", [DISCOVERY_SRV] = "srv", [DISCOVERY_FILE] = "file", [DISCOVERY_CONSUL] = "consul",
     [DISCOVERY_ETCD] = "etcd", [DISCOVERY_ZOOKEEPER] = "zookeeper", [DISCOVERY_KUBERNETES] = "kubernetes",
@@ -250,6 +266,8 @@ static const struct option pool_options[] = {
      .help = "With `false` only its owner ever gets a key, as a sharded store needs."},
     {"retries", OPTION_COUNT, AT(pool_config, retries), .max = 100, .fallback = NUMBER(2),
      .help = "Further tries of a request that failed and is safe to repeat."},
+    {"retry_on", OPTION_STATUS, SHAPE_LIST, AT(pool_config, retry_on), .example = "[502, 503]",
+     .help = "Statuses after which a request that is safe to repeat goes to its next choice. By default none."},
     {"ramp", OPTION_DURATION, AT(pool_config, ramp_ms), .fallback = TEXT("0s"),
      .help = "Time over which the keys of a joining or draining backend move."},
     {"protocol", OPTION_CHOICE, AT(pool_config, protocol), .choices = protocol_names,
@@ -267,7 +285,9 @@ static const struct option pool_options[] = {
     {"timeouts", OPTION_TABLE, AT(pool_config, timeouts), .section = &pool_timeouts_section,
      .help = "This pool's own timeouts."},
     {"health", OPTION_TABLE, AT(pool_config, health), .section = &health_section, .fallback = BOOLEAN(true),
-     .help = "Probes. With `false`, only failed connects take a backend out."},
+     .help = "Probes. With `false`, only its traffic takes a backend out."},
+    {"outliers", OPTION_TABLE, AT(pool_config, outliers), .section = &outliers_section,
+     .fallback = BOOLEAN(true), .help = "Outlier ejection, also known as passive health checks."},
     {"discovery", OPTION_TABLE, AT(pool_config, discovery), .section = &discovery_section,
      .help = "Backends from DNS, a file or a registry."},
 };
@@ -290,6 +310,8 @@ static const struct option top_options[] = {
      .help = "Socket I/O. `auto` takes io_uring where the kernel permits it. A change needs a restart."},
     {"max_connections", OPTION_COUNT, AT(config, max_connections), .min = 1, .max = INT32_MAX,
      .help = "Client connections open at once. By default what the descriptor limit allows."},
+    {"body_memory", OPTION_SIZE, AT(config, body_memory), .min = MIB, .max = 0x1p40, .fallback = TEXT("256MiB"),
+     .help = "Memory for request bodies that are held for a key or a retry. Past it, large ones get 503."},
     {"trusted_proxies", OPTION_CIDR, SHAPE_LIST, AT(config, trusted_proxies), .example = "[\"10.0.0.0/8\"]",
      .help = "Peers whose `X-Forwarded-*` fields are believed."},
     {"resolvers", OPTION_RESOLVER, SHAPE_LIST, AT(config, resolvers), .example = "[\"10.0.0.53:53\"]",
@@ -324,7 +346,7 @@ const struct section members_section = {
 const struct section *const all_sections[] = {
     &top_section, &listener_section, &certificate_section, &admin_section, &timeouts_section, &route_section,
     &pool_section, &backend_section, &tls_section, &edits_section, &pool_timeouts_section, &health_section,
-    &discovery_section, NULL};
+    &outliers_section, &discovery_section, NULL};
 /* clang-format on */
 
 const char *config_algorithm_name(enum ringway_algorithm algorithm) {

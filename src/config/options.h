@@ -11,6 +11,7 @@ enum option_type {
     OPTION_COUNT,       /* uint32_t, from `min` to `max` */
     OPTION_NUMBER,      /* double, above `min` and at most `max` */
     OPTION_DURATION,    /* uint64_t milliseconds, at least `min` */
+    OPTION_SIZE,        /* uint64_t bytes, at least `min` */
     OPTION_CHOICE,      /* an enum: the index in `choices` */
     OPTION_TEXT,        /* const char * */
     OPTION_FILE,        /* const char * */

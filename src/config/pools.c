@@ -61,6 +61,19 @@ static void check_health(struct reader *reader, const struct node *table) {
               "expect is empty, so every probe would fail; list a status or remove it");
 }
 
+static void check_retry_on(struct reader *reader, const struct node *table, const struct pool_config *pool) {
+    if (!pool->retry_on.count)
+        return;
+    if (node_is_false(node_find(table, "failover")))
+        refuse(reader, table, "retry_on", "failover = false", "a key has no next choice");
+    else if (!pool->retries)
+        refuse(reader, table, "retry_on", "retries = 0", "nothing is repeated");
+    for (size_t i = 0; i < pool->retry_on.count; i++)
+        if (pool->retry_on.items[i].first && pool->retry_on.items[i].first < 400)
+            FAULT(reader, node_item(node_find(table, "retry_on"), i)->place,
+                  "retry_on takes error statuses, from 400 to 599");
+}
+
 static void inherit_timeouts(const struct node *table, struct timeouts_config *own,
                              const struct timeouts_config *global) {
     for (size_t i = 0; i < timeouts_section.count; i++) {
@@ -91,6 +104,7 @@ void finish_pool(struct reader *reader, const struct node *table, struct pool_co
     check_key_order(reader, node_find(table, "key"), pool);
     finish_algorithm(reader, table, pool);
     finish_bound(reader, table, pool);
+    check_retry_on(reader, table, pool);
     finish_tls(reader, table, &pool->tls);
     check_edits(reader, node_find(table, "request_headers"), &pool->request_headers);
     check_edits(reader, node_find(table, "response_headers"), &pool->response_headers);

@@ -43,25 +43,33 @@ static const char *read_number(const struct value *value) {
     return NULL;
 }
 
-static const char *read_duration(const struct value *value) {
-    static const struct {
-        const char *name;
-        double ms;
-    } units[] = {{"ms", 1}, {"s", 1000}, {"m", 60 * 1000}, {"h", 60 * 60 * 1000}};
+struct unit {
+    const char *name;
+    double scale;
+};
 
-    struct arena *scratch = &value->reader->scratch;
+/* Reads the decimal number that the text starts with, and returns what follows it; or false. */
+static bool split_amount(struct slice text, double *amount, struct slice *unit) {
     char *end;
-    double amount = strtod(value->text.data, &end);
-    size_t digits = (size_t)(end - value->text.data);
-    struct slice unit = slice_trim(slice_after(value->text, digits));
-    bool is_decimal = digits && digits == strspn(value->text.data, "0123456789.");
+    *amount = strtod(text.data, &end);
+    size_t digits = (size_t)(end - text.data);
+    *unit = slice_trim(slice_after(text, digits));
+    return digits && digits == strspn(text.data, "0123456789.");
+}
+
+static const char *read_duration(const struct value *value) {
+    static const struct unit units[] = {{"ms", 1}, {"s", 1000}, {"m", 60 * 1000}, {"h", 60 * 60 * 1000}};
+    struct arena *scratch = &value->reader->scratch;
+    double amount;
+    struct slice unit;
+    bool is_decimal = split_amount(value->text, &amount, &unit);
     if (is_decimal && !unit.length)
         return arena_format(scratch, "the unit is missing; write \"%.15gs\" or \"%.15gms\"", amount, amount);
 
     for (size_t i = 0; is_decimal && i < COUNT_OF(units); i++) {
         if (!slice_equals(unit, slice_of(units[i].name)))
             continue;
-        double ms = round(amount * units[i].ms);
+        double ms = round(amount * units[i].scale);
         if (ms < value->option->min || ms > OPTION_LONGEST_HOURS * 3600e3)
             return arena_format(scratch, "it must be from \"%.0fms\" to \"%dh\"", value->option->min,
                                 OPTION_LONGEST_HOURS);
@@ -69,6 +77,26 @@ static const char *read_duration(const struct value *value) {
         return NULL;
     }
     return "a duration is one number and one of ms, s, m and h, such as \"250ms\" or \"1.5m\"";
+}
+
+static const char *read_size(const struct value *value) {
+    static const struct unit units[] = {{"B", 1},    {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30},
+                                        {"kB", 1e3}, {"MB", 1e6},     {"GB", 1e9}};
+    double amount;
+    struct slice unit;
+    bool is_decimal = split_amount(value->text, &amount, &unit);
+    for (size_t i = 0; is_decimal && i < COUNT_OF(units); i++) {
+        if (!slice_equals_nocase(unit, slice_of(units[i].name)))
+            continue;
+        double bytes = round(amount * units[i].scale);
+        if (bytes < value->option->min || bytes > value->option->max)
+            return arena_format(&value->reader->scratch, "it must be from \"%.15g%s\" to \"%.15gGiB\"",
+                                value->option->min < MIB ? value->option->min : value->option->min / MIB,
+                                value->option->min < MIB ? "B" : "MiB", value->option->max / 0x1p30);
+        *(uint64_t *)value->target = (uint64_t)bytes;
+        return NULL;
+    }
+    return "a size is one number and one of B, KiB, MiB, GiB, kB, MB and GB, such as \"64MiB\"";
 }
 
 static const char *read_choice(const struct value *value) {
@@ -143,6 +171,7 @@ static const struct {
     [OPTION_COUNT] = {read_count, NUMBER, sizeof(uint32_t)},
     [OPTION_NUMBER] = {read_number, NUMBER, sizeof(double)},
     [OPTION_DURATION] = {read_duration, TEXT | NUMBER, sizeof(uint64_t)},
+    [OPTION_SIZE] = {read_size, TEXT | NUMBER, sizeof(uint64_t)},
     [OPTION_CHOICE] = {read_choice, TEXT, sizeof(unsigned)},
     [OPTION_TEXT] = {read_text, TEXT, sizeof(char *)},
     [OPTION_FILE] = {read_file, TEXT, sizeof(char *)},

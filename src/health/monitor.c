@@ -5,14 +5,23 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "health/load_shares.h"
+#include "health/outliers.h"
 #include "health/probe.h"
 
-enum { RAMP_STEP_MS = 20 };
+enum {
+    RAMP_STEP_MS = 20,
+    SMALL_POOL = 256, /* In a larger one, the shares follow a change only at the next step. */
+};
 
 struct monitor {
     const struct pool_config *config;
     struct roster *roster;
-    struct deadline next_step; /* Of the ramps, or of the weight in service after a change. */
+    struct deadline next_step; /* Of the ramps, or of the shares after a change. */
+    struct outliers outliers;
+    struct deadline next_review;
+    const char *failing_open; /* As last logged. */
+    bool is_following;        /* Some of the roster's backends may have no watch yet. */
 };
 
 /* What the monitor knows of one backend. */
@@ -23,6 +32,8 @@ struct watch {
     struct deadline next_probe;
     uint32_t streak;           /* Probes in a row that contradict its health. */
     bool untested;             /* It has not been in service yet, so one good probe will do. */
+    bool timed_out;            /* It is down, and its last probe got no answer. */
+    bool is_counted;           /* Included in the roster's `healthy_count`. */
     uint64_t responses_before; /* Its count when the probe started. */
     double from, to;           /* The ramp positions that it serves. */
     uint64_t stepped_ms;
@@ -33,7 +44,7 @@ struct watch {
 static bool is_ramping(const struct watch *watch) {
     const struct backend *backend = watch->entry->backend;
     return backend->draining ? watch->from < watch->to
-                             : backend->healthy && (watch->from > 0 || watch->to < RAMP_END);
+                             : backend_is_fit(backend) && (watch->from > 0 || watch->to < RAMP_END);
 }
 
 /* Joining raises `to` and draining raises `from`, so a key moves once even if one interrupts the other. */
@@ -48,36 +59,57 @@ static void step_ramp(struct watch *watch, uint64_t ramp_ms) {
         watch->from = fmax(watch->from - step, 0);
         watch->to = fmin(watch->to + step, RAMP_END);
     }
-    if (!backend->healthy || watch->from >= watch->to)
+    if (!backend->healthy || backend_is_ejected(backend) || watch->from >= watch->to)
         watch->from = watch->to = 0;
     backend->serves_to = (unsigned)watch->to;
     backend->serves_from = (unsigned)watch->from;
 }
 
+const char *monitor_failing_open(const struct monitor *monitor) {
+    const struct roster *roster = monitor->roster;
+    for (size_t i = 0; !roster->healthy_count && roster->rules.failover && i < roster->count; i++)
+        if (!roster->entries[i].backend->draining && !roster->entries[i].problem)
+            return "no backend is healthy, so each is tried in order";
+    return monitor->outliers.failing_open;
+}
+
+static void log_failing_open(struct monitor *monitor) {
+    const char *reason = monitor_failing_open(monitor);
+    if (reason && reason != monitor->failing_open)
+        log_info("pool %s is failing open: %s", monitor->config->name, reason);
+    else if (!reason && monitor->failing_open)
+        log_info("pool %s is no longer failing open", monitor->config->name);
+    monitor->failing_open = reason;
+}
+
 static void step_all(struct deadline *deadline) {
     struct monitor *monitor = CONTAINER_OF(deadline, struct monitor, next_step);
     struct roster *roster = monitor->roster;
-    double weight = 0;
     for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
          entry++) {
         step_ramp(entry->backend->watch, monitor->config->ramp_ms);
-        weight += entry->weight * backend_serving_fraction(entry->backend);
         if (is_ramping(entry->backend->watch))
             deadline_set(deadline, RAMP_STEP_MS);
     }
-    roster->serving_weight = weight;
+    load_shares_update(roster);
+    log_failing_open(monitor);
 }
 
-/* Applies a change of health or drain. A ramp that it starts counts from now. */
+/* Applies a change of health, standing or drain. A ramp that it starts counts from now. */
 static void restate(struct watch *watch) {
     struct monitor *monitor = watch->monitor;
     struct backend *backend = watch->entry->backend;
-    double before = backend_serving_fraction(backend);
     backend->draining = watch->entry->drain || backend->drained_by_admin;
+    bool counts = backend->healthy && !backend->draining;
+    if (!counts)
+        outliers_pardon(backend);
+    backend->frozen = watch->timed_out || (backend->outlier.is_convicted && backend->outlier.is_silent);
     watch->stepped_ms = clock_now_ms();
     step_ramp(watch, monitor->config->ramp_ms);
-    double gained = watch->entry->weight * (backend_serving_fraction(backend) - before);
-    monitor->roster->serving_weight = monitor->roster->serving_weight + gained;
+    monitor->roster->healthy_count += (size_t)counts - watch->is_counted;
+    watch->is_counted = counts;
+    if (monitor->roster->count <= SMALL_POOL && !monitor->is_following)
+        load_shares_update(monitor->roster);
     if (!deadline_is_set(&monitor->next_step))
         deadline_set(&monitor->next_step, RAMP_STEP_MS);
 }
@@ -88,7 +120,7 @@ static void set_healthy(struct watch *watch) {
     backend->healthy = true;
     backend->reason[0] = '\0';
     watch->streak = 0;
-    watch->untested = false;
+    watch->untested = watch->timed_out = false;
     restate(watch);
 }
 
@@ -149,16 +181,39 @@ static void on_verdict(struct probe *probe, enum verdict verdict, const char *de
     const struct health_config *config = &watch->monitor->config->health;
     const struct backend *backend = watch->entry->backend;
     bool merely_busy = verdict == VERDICT_SLOW && responses_of(backend) != watch->responses_before;
-    if (verdict == VERDICT_GOOD)
+    if (verdict == VERDICT_GOOD) {
         count_good_probe(watch);
-    else if (verdict != VERDICT_UNKNOWN && !merely_busy &&
-             (!backend->healthy || ++watch->streak >= config->fall))
+    } else if (verdict != VERDICT_UNKNOWN && !merely_busy &&
+               (!backend->healthy || ++watch->streak >= config->fall)) {
+        watch->timed_out = verdict == VERDICT_SLOW;
         set_unhealthy(watch, "probe failed: ", detail);
+    }
     plan_probe(watch, jittered(config->interval_ms));
 }
 
-bool monitor_review_connects(struct monitor *monitor) {
+/* ---- Traffic ---- */
+
+static void on_standing_change(struct outliers *outliers, struct backend *backend, const char *news) {
+    if (news)
+        log_info("pool %s, backend %s %s", backend->watch->monitor->config->name, backend->name, news);
+    restate(backend->watch);
+}
+
+static void review_outliers(struct deadline *deadline) {
+    struct monitor *monitor = CONTAINER_OF(deadline, struct monitor, next_review);
+    if (!monitor->config->outliers.enabled) {
+        monitor->outliers.pool->collects_evidence = false;
+        monitor->outliers.failing_open = NULL;
+    } else if (outliers_review(&monitor->outliers, clock_now_ms())) {
+        deadline_set(deadline, OUTLIERS_REVIEW_MS);
+    }
+    log_failing_open(monitor);
+}
+
+bool monitor_review_traffic(struct monitor *monitor) {
     bool failing = false;
+    if (monitor->outliers.pool->collects_evidence && !deadline_is_set(&monitor->next_review))
+        deadline_set(&monitor->next_review, 0);
     for (size_t i = 0; monitor->roster && i < monitor->roster->count; i++) {
         struct backend *backend = monitor->roster->entries[i].backend;
         unsigned failures = backend->failed_connects;
@@ -201,10 +256,14 @@ static void watch_new_backend(struct monitor *monitor, const struct roster_entry
 }
 
 static void watch_again(struct watch *watch, const struct roster_entry *entry) {
-    const struct health_config *health = &watch->monitor->config->health;
+    const struct pool_config *config = watch->monitor->config;
+    const struct health_config *health = &config->health;
     bool moved = entry->endpoint != watch->entry->endpoint;
     watch->entry = entry;
+    watch->is_counted = false;
     watch->probe.config = health;
+    if (moved || !config->outliers.enabled || (!config->failover && backend_is_ejected(entry->backend)))
+        outliers_pardon(entry->backend);
     if (moved) {
         probe_cancel(&watch->probe);
         entry->backend->failed_connects = 0;
@@ -238,6 +297,9 @@ void monitor_follow(struct monitor *monitor, struct roster *roster, const struct
         step_all(&monitor->next_step);
     monitor->config = config;
     monitor->roster = roster;
+    monitor->outliers.roster = roster;
+    monitor->outliers.config = &config->outliers;
+    monitor->is_following = true;
     for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
          entry++) {
         struct backend *backend = entry->backend;
@@ -248,16 +310,20 @@ void monitor_follow(struct monitor *monitor, struct roster *roster, const struct
         if (entry->problem)
             set_unhealthy(backend->watch, entry->problem, "");
         apply_drain(backend->watch);
+        restate(backend->watch);
     }
+    monitor->is_following = false;
     for (size_t i = 0; previous && i < previous->count; i++)
         if (previous->entries[i].backend->watch->entry == &previous->entries[i])
             unwatch(previous->entries[i].backend);
     step_all(&monitor->next_step);
 }
 
-struct monitor *monitor_new(void) {
+struct monitor *monitor_new(struct pool *pool) {
     struct monitor *monitor = memory_new(1, sizeof *monitor);
     monitor->next_step.on_expiry = step_all;
+    monitor->next_review.on_expiry = review_outliers;
+    monitor->outliers = (struct outliers){.pool = pool, .on_change = on_standing_change};
     return monitor;
 }
 
@@ -265,5 +331,6 @@ void monitor_free(struct monitor *monitor) {
     for (size_t i = 0; monitor->roster && i < monitor->roster->count; i++)
         unwatch(monitor->roster->entries[i].backend);
     deadline_cancel(&monitor->next_step);
+    deadline_cancel(&monitor->next_review);
     free(monitor);
 }

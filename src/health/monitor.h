@@ -2,18 +2,20 @@
  * It runs on the control thread, and is the only writer of that state. */
 #pragma once
 
-#include "pool/roster.h"
+#include "pool/pool.h"
 
 struct monitor;
 
-struct monitor *monitor_new(void);
+struct monitor *monitor_new(struct pool *pool);
 void monitor_free(struct monitor *monitor);
 
 /* Watches `roster` from now on, and readies it for the workers. Both arguments stay valid until the next such
  * call returns. New backends serve after a good probe, or with `at_start` at once. */
 void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
                     bool at_start);
-/* Ejects the backends that traffic cannot connect to. Returns whether any connect has been failing. */
-bool monitor_review_connects(struct monitor *monitor);
+/* Looks at what traffic has shown, after backend_alarm(). Returns whether any connect has been failing. */
+bool monitor_review_traffic(struct monitor *monitor);
+/* Why backends that are known to be bad get requests, or NULL. */
+const char *monitor_failing_open(const struct monitor *monitor);
 /* A drain by the admin API of a backend that is being watched. It outlasts a reload. */
 void monitor_set_drain(struct backend *backend, bool drain);

@@ -15,19 +15,12 @@ void probe_cancel(struct probe *probe) {
     *probe = (struct probe){.on_verdict = probe->on_verdict};
 }
 
-static bool is_expected(const struct health_config *config, unsigned status) {
-    for (size_t i = 0; i < config->expect.count; i++)
-        if (status >= config->expect.items[i].first && status <= config->expect.items[i].last)
-            return true;
-    return false;
-}
-
 /* Once a status has come it decides. The body is read only so that the backend sees a clean close. */
 static void conclude(struct probe *probe, enum verdict verdict, const char *detail) {
     char text[32];
     if (probe->status) {
         snprintf(text, sizeof text, "status %u", probe->status);
-        verdict = is_expected(probe->config, probe->status) ? VERDICT_GOOD : VERDICT_BAD;
+        verdict = status_list_has(&probe->config->expect, probe->status) ? VERDICT_GOOD : VERDICT_BAD;
         detail = text;
     }
     probe_cancel(probe);

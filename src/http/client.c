@@ -1,6 +1,8 @@
 /* A client's life: greeting -> HTTP/1 or HTTP/2 -> farewell. This file has its start and its end. */
 #include "http/client.h"
 
+#include <errno.h>
+
 #include "base/memory.h"
 
 enum { LINGER_IDLE_MS = 2000, LINGER_MOST_MS = 30000 };
@@ -66,12 +68,21 @@ bool client_is_still_reading(struct client *client) {
     return quiet_ms < idle_ms;
 }
 
-void client_drop(struct client *client, const char *detail) {
+static void cut_off(struct client *client, enum cause cause, const char *detail) {
     if (client->sock->closed)
         return;
     sock_abort(client->sock);
     if (protocol_of(client)->fail)
-        protocol_of(client)->fail(client, &(struct failure){.cause = CAUSE_CLOSED, .detail = detail});
+        protocol_of(client)->fail(client, &(struct failure){.cause = cause, .detail = detail});
+}
+
+void client_drop(struct client *client, const char *detail) {
+    cut_off(client, CAUSE_DROPPED, detail);
+}
+
+void client_lose(struct client *client, int error) {
+    bool has_left = !error || error == ECONNRESET || error == EPIPE;
+    cut_off(client, has_left ? CAUSE_CLOSED : CAUSE_DROPPED, sock_error_text(client->sock, error));
 }
 
 void client_free(void *owner) {

@@ -70,6 +70,8 @@ bool client_is_still_reading(struct client *client);
 void client_dismiss(struct client *client, bool linger);
 /* Fails its requests and closes at once. */
 void client_drop(struct client *client, const char *detail);
+/* The same, where the client has ended the connection. `error` is the sock's, or 0. */
+void client_lose(struct client *client, int error);
 /* For `on_closed`. */
 void client_free(void *owner);
 

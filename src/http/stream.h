@@ -9,6 +9,7 @@
 #pragma once
 
 #include "http/message.h"
+#include "io/sock.h"
 
 enum cause {
     CAUSE_CONNECT,   /* The backend could not be reached, or the handshake failed. */
@@ -16,6 +17,7 @@ enum cause {
     CAUSE_CLOSED,    /* The peer closed or reset before the message was whole. */
     CAUSE_MALFORMED, /* The peer broke the protocol or a limit. */
     CAUSE_TIMEOUT,
+    CAUSE_DROPPED, /* ringway has closed the whole connection. */
     CAUSE_REFUSED, /* ringway itself turns the request down. */
 };
 
@@ -39,6 +41,9 @@ struct stream_events {
     /* The last event, and for a request that was refused the only one. The owner must close the stream, after
      * answering if the failure has a status. */
     void (*on_failure)(void *owner, const struct failure *failure);
+    /* Optional, and it may come more than once. A client has closed its sending side, which looks the same
+     * whether it still waits for the response or has left. */
+    void (*on_half_closed)(void *owner);
 };
 
 struct stream;
@@ -49,6 +54,7 @@ struct stream_ops {
     void (*send_end)(struct stream *stream, struct fields trailers);
     void (*pause)(struct stream *stream, bool paused);
     uint32_t (*quiet_ms)(struct stream *stream);
+    const struct sock *(*sock)(struct stream *stream);
     void (*close)(struct stream *stream);
 };
 
@@ -58,6 +64,7 @@ struct stream {
     void *owner;
     struct sock *bare_output; /* Its sock, while the data that it is sent goes there unchanged. */
     struct sock *splice_to;
+    bool keeps_alive; /* TCP keep-alive has been turned on for its sock. */
     bool needs_http1; /* If set at the close, an HTTP/2 client is told to ask again over HTTP/1.1. */
 };
 
@@ -99,6 +106,15 @@ static inline void stream_pause(struct stream *stream, bool paused) {
 /* How long ago the peer last took some of what was sent. */
 static inline uint32_t stream_quiet_ms(struct stream *stream) {
     return stream->ops->quiet_ms(stream);
+}
+
+/* Has the stream fail if its peer's host vanishes. Call it every third of `limit_ms`, so that a stream that
+ * ends sooner costs nothing. */
+static inline void stream_watch_peer(struct stream *stream, uint64_t limit_ms) {
+    if (!stream->keeps_alive)
+        sock_keep_alive(stream->ops->sock(stream), limit_ms);
+    stream->keeps_alive = true;
+    sock_limit_retransmission(stream->ops->sock(stream), limit_ms);
 }
 
 /* Gives the stream up; no event follows. A message that was sent whole is still delivered, and one that was

@@ -81,8 +81,13 @@ void sock_write(struct sock *sock, struct slice bytes);
 size_t sock_splice(struct sock *from, struct sock *to, size_t limit);
 /* Whether the last read left input in the kernel. */
 bool sock_has_input(const struct sock *sock);
+enum peer_state { PEER_OPEN, PEER_HALF_CLOSED, PEER_RESET };
 /* For a sock that is paused or past its end, and so would not be told. */
-bool sock_was_reset(const struct sock *sock);
+enum peer_state sock_peer_state(const struct sock *sock);
+/* These two have the sock fail once its peer's host has answered nothing for `limit_ms`. The first covers an
+ * idle connection. The second covers data in transit, and must be called every third of that time. */
+void sock_keep_alive(const struct sock *sock, uint64_t limit_ms);
+void sock_limit_retransmission(const struct sock *sock, uint64_t limit_ms);
 /* Closes the sending side once the queue is empty. `on_sent` follows. */
 void sock_shutdown(struct sock *sock);
 

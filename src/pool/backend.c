@@ -23,6 +23,15 @@ void backend_release(struct backend *backend) {
         free(backend);
 }
 
+uint64_t backend_answered_ms(const struct backend *backend) {
+    uint64_t latest_ms = 0;
+    for (unsigned i = 0; i < thread_count; i++) {
+        uint64_t answered_ms = counter_read(&backend->counters[i].answered_ms);
+        latest_ms = LARGER(latest_ms, answered_ms);
+    }
+    return latest_ms;
+}
+
 double backend_serving_fraction(const struct backend *backend) {
     unsigned from = backend->serves_from, to = backend->serves_to;
     return from < to ? (double)(to - from) / RAMP_END : 0;
@@ -33,11 +42,13 @@ enum backend_state backend_state(const struct backend *backend) {
     if (backend->draining)
         return fraction > 0 || backend->inflight || COUNTER_SUM(backend->counters, tunnels) ? BACKEND_DRAINING
                                                                                             : BACKEND_DRAINED;
-    return !backend->healthy ? BACKEND_DOWN : fraction < 1 ? BACKEND_WARMING : BACKEND_UP;
+    if (!backend->healthy)
+        return BACKEND_DOWN;
+    return backend_is_ejected(backend) ? BACKEND_EJECTED : fraction < 1 ? BACKEND_WARMING : BACKEND_UP;
 }
 
 const char *backend_state_name(enum backend_state state) {
-    return (const char *[]){"up", "down", "warming", "draining", "drained"}[state];
+    return (const char *[]){"up", "down", "warming", "draining", "drained", "ejected"}[state];
 }
 
 void backend_report_connect(struct backend *backend, bool succeeded) {

@@ -7,8 +7,36 @@
 #include "base/counter.h"
 #include "base/memory.h"
 #include "config/config.h"
+#include "pool/evidence.h"
 
-enum backend_state { BACKEND_UP, BACKEND_DOWN, BACKEND_WARMING, BACKEND_DRAINING, BACKEND_DRAINED };
+enum backend_state {
+    BACKEND_UP,
+    BACKEND_DOWN,
+    BACKEND_WARMING,
+    BACKEND_DRAINING,
+    BACKEND_DRAINED,
+    BACKEND_EJECTED,
+    BACKEND_STATES
+};
+
+/* What outlier ejection makes of a backend. */
+enum standing {
+    STANDING_GOOD,
+    STANDING_SUSPECT, /* It keeps its own keys, but takes no spill and adds no weight to the bound. */
+    STANDING_EJECTED,
+    STANDING_ON_TRIAL, /* It gets samples alone. */
+};
+
+/* The control thread's record of a backend's standing. */
+struct outlier_record {
+    char reason[128];
+    bool is_silent;              /* The charge is silence, and not failures. */
+    bool is_convicted;           /* It would be ejected if that were allowed. */
+    uint64_t since_ms, until_ms; /* Of this standing. Only an ejection has an end. */
+    uint64_t sampled_ms;         /* When it was last given samples. */
+    unsigned strikes;            /* Ejections in a row. */
+    uint64_t ejections;
+};
 
 enum {
     RAMP_END = 65536, /* One past the last ringway_ramp_position(). */
@@ -21,14 +49,18 @@ struct backend_counters {
     counter failures;
     counter responses[STATUS_CLASSES];
     counter connects;
-    counter tunnels; /* Open now. */
+    counter tunnels;     /* Open now. */
+    counter answered_ms; /* When this thread last got a response from it. */
 };
 
 struct backend {
     /* The control thread writes these. The backend serves the keys whose ramp position is in the range. */
     atomic_uint serves_from, serves_to;
     atomic_bool healthy, draining;
-    uint64_t id; /* Never reused. */
+    atomic_bool frozen; /* It takes requests and answers none, so those that wait on it should be rescued. */
+    _Atomic enum standing standing;
+    _Atomic double load_share; /* Its fair part of the pool's requests in flight, or 0 for no bound. */
+    uint64_t id;               /* Never reused. */
     refcount references;
     char name[MEMBER_NAME_SIZE];
 
@@ -36,13 +68,20 @@ struct backend {
     char reason[160]; /* Why it is not healthy. */
     bool drained_by_admin;
     struct watch *watch; /* The monitor's. */
+    struct outlier_record outlier;
+
+    alignas(CACHE_LINE) struct evidence evidence;
+    /* Requests that a backend in doubt may get beyond what its standing allows, so that it can be judged. */
+    atomic_int samples;
+    atomic_bool samples_must_be_safe; /* Only a request that can be repeated elsewhere may be a sample. */
 
     alignas(CACHE_LINE) atomic_uint inflight;
     atomic_uint failed_connects;        /* In a row, from traffic. */
     struct backend_counters counters[]; /* For each thread. */
 };
 
-/* Called on a worker when a backend's `failed_connects` is worth a look. Set before any worker starts. */
+/* Called on a worker when traffic has shown something that the control thread should look at. Set before any
+ * worker starts. */
 extern void (*backend_alarm)(void);
 
 /* It starts out of service. */
@@ -55,6 +94,17 @@ static inline bool backend_serves(const struct backend *backend, unsigned ramp_p
            ramp_position < atomic_load_explicit(&backend->serves_to, memory_order_relaxed);
 }
 
+static inline bool backend_is_ejected(const struct backend *backend) {
+    return backend->standing >= STANDING_EJECTED;
+}
+
+/* Whether it should serve its keys, once any ramp is over. */
+static inline bool backend_is_fit(const struct backend *backend) {
+    return backend->healthy && !backend->draining && !backend_is_ejected(backend);
+}
+
+/* When any thread last got a response from it, or 0. */
+uint64_t backend_answered_ms(const struct backend *backend);
 /* From 0 to 1: how much of its keys it serves. */
 double backend_serving_fraction(const struct backend *backend);
 enum backend_state backend_state(const struct backend *backend);

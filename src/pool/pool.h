@@ -16,6 +16,9 @@ struct histogram {
 
 void histogram_add(struct histogram *histogram, uint64_t duration_us);
 
+/* Each has a budget of its own, so that a key that gives errors cannot use up what a crash will need. */
+enum retry_kind { RETRY_AFTER_FAILURE, RETRY_AFTER_STATUS, RETRY_KINDS };
+
 /* One thread's part of a pool. */
 struct pool_slot {
     alignas(CACHE_LINE) struct roster *roster; /* The one that this thread picks from. */
@@ -24,6 +27,7 @@ struct pool_slot {
 
     counter inflight, tunnels; /* Now. */
     counter requests, spilled, retried, keyless;
+    counter rescued, retries_denied;
     counter own_responses[STATUS_CLASSES]; /* Those that ringway made, when no backend's could be had. */
     struct histogram first_byte;           /* From the request's head to the response's. */
     struct histogram duration; /* From the request's head to the response's end. Tunnels are left out. */
@@ -31,6 +35,11 @@ struct pool_slot {
 
 struct pool {
     refcount references;
+    /* Workers collect evidence only from the first sign of trouble until all has been well for a while. */
+    atomic_bool collects_evidence;
+    alignas(CACHE_LINE) atomic_uint_least64_t troubled_ms; /* When a request last failed or was late. */
+    atomic_uint_least64_t answered_late_ms;                /* When a late one last got its answer. */
+    atomic_uint_least64_t retry_debts[RETRY_KINDS];
     struct hot_keys hot_keys;
     struct pool_slot slots[];
 };

@@ -36,6 +36,13 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     struct ringway_member *placed = memory_new(count, sizeof *placed);
     roster->references = 1;
     roster->options = pool->placement;
+    roster->rules = (struct admission_rules){
+        .bound = pool->bound,
+        .max_inflight = pool->max_inflight,
+        .failover = pool->failover,
+        .ramps = pool->ramp_ms > 0,
+        .judges_outliers = pool->outliers.enabled,
+    };
     roster->count = count;
     roster->by_name = memory_new(count, sizeof(struct roster_entry *));
     for (size_t i = 0; i < count; i++) {

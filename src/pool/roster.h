@@ -11,12 +11,20 @@ struct roster_entry {
     const char *problem; /* Why it has no socket, or NULL. */
 };
 
+/* The options of a pool that decide who gets a request. A roster has a copy, since it outlives its config. */
+struct admission_rules {
+    struct ringway_bound bound;
+    uint32_t max_inflight;
+    bool failover, ramps, judges_outliers;
+};
+
 struct roster {
     refcount references;
     struct ringway_options options;
     struct ringway_placement *placement; /* Its members are the entries. */
     uint64_t fingerprint;
-    _Atomic double serving_weight; /* The control thread keeps it current. */
+    struct admission_rules rules;
+    atomic_size_t healthy_count; /* Of backends that are healthy and not draining. The control thread's. */
     struct roster_entry **by_name;
     size_t count;
     struct roster_entry entries[];

@@ -1,216 +1,180 @@
-#include "pool/pick.h"
 #include "proxy/exchange.h"
 
-enum { REFUSED_REDIALS_MAX = 3, INTERIM_HEADS_MAX = 100 };
+enum {
+    REFUSED_REDIALS_MAX = 3,
+    PIECE_SIZE = 128 * KIB, /* Of a held body, so that a large one is not copied whole into a queue. */
+    /* A client that leaves sooner than this says nothing of the backend. */
+    ABANDONED_FROM_MS = 200,
+};
 
-static struct forwarding forwarding_of(const struct exchange *exchange) {
-    return (struct forwarding){
-        .pool = exchange->config,
-        .origin = &exchange->origin,
-        .backend_name = exchange->endpoint->backend->name,
-        .backend_authority = exchange->endpoint->authority,
-        .key = &exchange->key,
-        .new_request_id = new_request_id(exchange),
-        .answered_expect = exchange->answered_expect,
-    };
+struct attempt *attempt_new(struct exchange *exchange, const struct attempt_events *events) {
+    struct attempt *attempt = block_take(sizeof *attempt);
+    *attempt = (struct attempt){
+        .exchange = exchange, .events = events, .earlier = exchange->attempt, .budget = RETRY_KINDS};
+    return exchange->attempt = attempt;
 }
 
-/* ---- The response ---- */
-
-static void become_tunnel(struct exchange *exchange) {
-    exchange->phase = PHASE_TUNNEL;
-    exchange->up.ended = exchange->up.blocked = false;
-    exchange_count_tunnel(exchange, 1);
-    exchange_uncount(exchange);
+static void hang_up(struct attempt *attempt) {
+    dial_cancel(&attempt->dial);
+    stream_forbid_splice(attempt->exchange->client);
+    if (attempt->stream)
+        stream_close(attempt->stream);
+    attempt->stream = NULL;
 }
 
-static void on_response_head(void *owner, const struct head *response) {
-    struct exchange *exchange = owner;
-    struct forwarding how = forwarding_of(exchange);
-    exchange_forget_body(exchange);
-    struct head head = *response;
-    head.wants_upload = exchange->signs_in && response->status == 401 && !exchange->expects_continue;
-    exchange->stops_upload = head_stops_upload(&head);
-    forward_response(exchange->client, &head, &how);
-    if (head_is_interim(response)) {
-        exchange->expects_continue &= response->status != 100;
-        if (++exchange->interim_heads > INTERIM_HEADS_MAX)
-            exchange_on_backend_failure(
-                exchange,
-                &(struct failure){CAUSE_MALFORMED, "it sent too many interim responses", .responded = true});
-        else
-            exchange_note_progress(exchange);
+void attempt_close(struct attempt *attempt) {
+    struct attempt **link = &attempt->exchange->attempt;
+    while (*link != attempt)
+        link = &(*link)->earlier;
+    *link = attempt->earlier;
+    if (attempt->state == ATTEMPT_SENT && attempt->stream && attempt->sent_all &&
+        clock_now_ms() >= attempt->sent_ms + ABANDONED_FROM_MS)
+        ticket_note_lateness(&attempt->ticket, attempt->sent_ms);
+    hang_up(attempt);
+    ticket_close(&attempt->ticket);
+    block_give(attempt, sizeof *attempt);
+}
+
+/* ---- The request ---- */
+
+void attempt_send_body(struct attempt *attempt) {
+    struct request_body *body = &attempt->exchange->body;
+    if (!attempt->stream || attempt->sent_all)
         return;
+    while (attempt->cursor < body->length && !attempt->congested) {
+        struct slice piece = slice_first(body_from(body, attempt->cursor), PIECE_SIZE);
+        attempt->cursor += piece.length;
+        attempt->congested = !stream_send_data(attempt->stream, piece);
     }
-    exchange->status = response->status;
-    exchange->responded_us = clock_now_us();
-    counter_add(&backend_counters(exchange)->responses[status_class(response->status)], 1);
-    histogram_add(&pool_slot(exchange->pool)->first_byte, exchange->responded_us - exchange->started_us);
-    if (response->status == 101)
-        become_tunnel(exchange);
+    if (attempt->cursor < body->length)
+        return;
+    if (body->forgotten)
+        body_drop(body);
+    attempt->sent_all = body->ended;
+    if (body->ended)
+        stream_send_end(attempt->stream, body->trailers ? body->trailers->fields : NO_FIELDS);
+}
+
+void attempt_pass(struct attempt *attempt, struct slice data, size_t length) {
+    attempt->cursor += length;
+    attempt->congested |= !stream_send_data(attempt->stream, data);
+}
+
+/* ---- The backend's stream ---- */
+
+static void on_head(void *owner, const struct head *response) {
+    struct attempt *attempt = owner;
+    if (!head_is_interim(response)) {
+        attempt->state = ATTEMPT_RESPONDING;
+        ticket_note_response(&attempt->ticket, response->status);
+    }
+    attempt->events->on_head(attempt, response);
+}
+
+static void on_data(void *owner, struct slice data) {
+    struct attempt *attempt = owner;
+    attempt->events->on_data(attempt, data, data.length);
+}
+
+static void on_spliced(void *owner, size_t length) {
+    struct attempt *attempt = owner;
+    attempt->events->on_data(attempt, SLICE_EMPTY, length);
+}
+
+static void on_end(void *owner, struct fields trailers) {
+    struct attempt *attempt = owner;
+    attempt->state = ATTEMPT_DONE;
+    attempt->events->on_end(attempt, trailers);
+}
+
+static void on_drained(void *owner) {
+    struct attempt *attempt = owner;
+    attempt->congested = false;
+    attempt_send_body(attempt);
+    exchange_pace_upload(attempt->exchange);
+    exchange_finish_if_done(attempt->exchange);
+}
+
+static void on_stream_failure(void *owner, const struct failure *failure) {
+    attempt_fail(owner, failure);
+}
+
+/* ---- Connecting ---- */
+
+static void send_request(struct attempt *attempt, struct stream *stream) {
+    static const struct stream_events events = {.on_head = on_head,
+                                                .on_data = on_data,
+                                                .on_spliced = on_spliced,
+                                                .on_end = on_end,
+                                                .on_drained = on_drained,
+                                                .on_failure = on_stream_failure};
+    struct exchange *exchange = attempt->exchange;
+    struct forwarding how = exchange_forwarding(attempt);
+    attempt->state = ATTEMPT_SENT;
+    attempt->stream = stream;
+    attempt->sent_ms = clock_now_ms();
+    attempt->cursor = 0;
+    attempt->congested = attempt->sent_all = false;
+    stream_own(stream, &events, attempt);
+    forward_request(stream, exchange->request, &how);
+    attempt_send_body(attempt);
+    exchange_pace_upload(exchange);
     exchange_note_progress(exchange);
 }
 
-static void on_response_data(void *owner, struct slice data) {
-    struct exchange *exchange = owner;
-    exchange->down.bytes += data.length;
-    exchange_relay(exchange, &exchange->down, exchange->backend, exchange->client, data);
-}
-
-static void on_response_spliced(void *owner, size_t length) {
-    ((struct exchange *)owner)->down.bytes += length;
-    on_response_data(owner, SLICE_EMPTY);
-}
-
-static void on_response_end(void *owner, struct fields trailers) {
-    struct exchange *exchange = owner;
-    exchange->down.ended = true;
-    stream_send_end(exchange->client, trailers);
-    exchange_finish_if_done(exchange);
-}
-
-static void on_backend_drained(void *owner) {
-    struct exchange *exchange = owner;
-    exchange_unblock(exchange, &exchange->up, exchange->client);
-}
-
-/* ---- Attempts ---- */
-
-/* Sends all of the request that has come so far. */
-static void send_request(struct exchange *exchange, struct stream *backend) {
-    static const struct stream_events events = {on_response_head,    on_response_data,
-                                                on_response_spliced, on_response_end,
-                                                on_backend_drained,  exchange_on_backend_failure};
-    struct forwarding how = forwarding_of(exchange);
-    exchange->phase = PHASE_RELAYING;
-    exchange->backend = backend;
-    stream_own(backend, &events, exchange);
-
-    forward_request(backend, exchange->request, &how);
-    exchange_unblock(exchange, &exchange->up, exchange->client);
-    if (buffer_length(&exchange->body))
-        exchange_relay(exchange, &exchange->up, exchange->client, backend, buffer_bytes(&exchange->body));
-    if (exchange->up.ended)
-        stream_send_end(backend, exchange->trailers ? exchange->trailers->fields : NO_FIELDS);
-}
-
-static void on_dialled(struct dial *dial, struct stream *backend) {
-    send_request(CONTAINER_OF(dial, struct exchange, dial), backend);
+static void on_dialled(struct dial *dial, struct stream *stream) {
+    send_request(CONTAINER_OF(dial, struct attempt, dial), stream);
 }
 
 static void on_dial_failure(struct dial *dial, const struct failure *failure) {
-    exchange_on_backend_failure(CONTAINER_OF(dial, struct exchange, dial), failure);
+    attempt_fail(CONTAINER_OF(dial, struct attempt, dial), failure);
 }
 
-static void connect_to_backend(struct exchange *exchange, enum dial_mode mode) {
-    if (exchange->request->upgrade.length && exchange->endpoint->protocol != PROTOCOL_HTTP1)
+static void dial(struct attempt *attempt, enum dial_mode mode) {
+    struct exchange *exchange = attempt->exchange;
+    struct endpoint *endpoint = attempt->ticket.endpoint;
+    if (exchange->request->upgrade.length && endpoint->protocol != PROTOCOL_HTTP1)
         mode = DIAL_UPGRADE;
-    if (exchange->signs_in)
-        sign_in_begin(exchange->connection);
+    attempt->state = ATTEMPT_CONNECTING;
+    struct stream *stream = dial_start(&attempt->dial, endpoint, mode, &exchange->config->timeouts);
+    if (stream)
+        send_request(attempt, stream);
+}
+
+void attempt_start(struct attempt *attempt) {
+    struct exchange *exchange = attempt->exchange;
     struct private_connections *private = sign_in_connections(exchange->connection);
-    bool is_private =
-        exchange->signs_in || (private && private_connections_reach(private, exchange->endpoint->backend));
-    exchange->dial.private = is_private ? private : NULL;
-    exchange->dial.on_stream = on_dialled;
-    exchange->dial.on_failure = on_dial_failure;
-    struct stream *backend =
-        dial_start(&exchange->dial, exchange->endpoint, mode, &exchange->config->timeouts);
-    if (backend) {
-        send_request(exchange, backend);
-    } else {
-        exchange->phase = PHASE_CONNECTING;
-        exchange_note_progress(exchange);
-    }
+    if (private && (exchange->signs_in || private_connections_reach(private, attempt_backend(attempt))))
+        attempt->dial.private = private;
+    attempt->dial.on_stream = on_dialled;
+    attempt->dial.on_failure = on_dial_failure;
+    dial(attempt, DIAL_POOLED);
 }
 
-/* Returns NULL, or why no backend can take the request. */
-static const char *pick_next(struct exchange *exchange) {
-    struct pool_slot *slot = pool_slot(exchange->pool);
-    struct private_connections *private = sign_in_connections(exchange->connection);
-    struct pick pick = pick_backend(&(struct pick_request){
-        .pool = exchange->pool,
-        .config = exchange->config,
-        .roster = slot->roster,
-        .key = buffer_bytes(&exchange->key.bytes),
-        .tried = (const void *)exchange->tried.block,
-        .tried_count = buffer_length(&exchange->tried) / sizeof(uint64_t),
-        .signed_in = private ? private_connections_last(private, slot->roster) : NULL,
-    });
-    if (!pick.entry)
-        return pick.refusal;
-    struct endpoint *earlier = exchange->endpoint;
-    exchange->endpoint = endpoint_enter(pick.entry->endpoint);
-    if (earlier)
-        endpoint_leave(earlier);
-    counter_add(&slot->spilled, pick.spilled && !exchange->spilled);
-    exchange->spilled |= pick.spilled;
-    exchange->last_resort = pick.last_resort;
-    exchange->counted = true;
-    exchange->redials = 0;
-    return NULL;
+/* ---- Failure ---- */
+
+/* A backend may close a connection that it is done with, and a new one keeps the key with its owner. */
+static bool should_redial(struct attempt *attempt, const struct failure *failure) {
+    return failure->stale && exchange_may_repeat(attempt->exchange, failure) &&
+           attempt->redials++ < (failure->unprocessed ? REFUSED_REDIALS_MAX : 1);
 }
 
-void exchange_attempt(struct exchange *exchange) {
-    bool needs_key = !buffer_length(&exchange->key.bytes) && !exchange->config->failover;
-    const char *refusal = needs_key ? "the request has no key, and this pool needs one" : pick_next(exchange);
-    if (refusal) {
-        exchange_log_failure(exchange, "", refusal);
-        exchange_give_up(exchange, needs_key ? 400 : 503, refusal);
-    } else {
-        connect_to_backend(exchange, DIAL_POOLED);
-    }
-}
-
-static void retry(struct exchange *exchange, enum dial_mode mode) {
-    counter_add(&pool_slot(exchange->pool)->retried, 1);
-    exchange->retries++;
-    connect_to_backend(exchange, mode);
-}
-
-static bool pick_for_retry(struct exchange *exchange) {
-    uint64_t id = exchange->endpoint->backend->id;
-    if (buffer_length(&exchange->tried) / sizeof id == exchange->config->retries)
-        return false;
-    buffer_append(&exchange->tried, (struct slice){(const char *)&id, sizeof id});
-    exchange_uncount(exchange);
-    return pick_next(exchange) == NULL;
-}
-
-/* The client is not told the detail, which may say more of the inside than it should know. */
-static void report_backend_failure(struct exchange *exchange, const struct failure *failure) {
-    exchange->failure = failure->detail;
-    if (failure->cause == CAUSE_LOCAL)
-        exchange_give_up(exchange, 503, "the proxy is out of connections");
-    else if (exchange->last_resort && exchange->phase == PHASE_CONNECTING)
-        exchange_give_up(exchange, 503, "no backend is in service");
-    else if (failure->cause == CAUSE_TIMEOUT)
-        exchange_give_up(exchange, 504, "the backend did not answer in time");
-    else
-        exchange_give_up(exchange, 502,
-                         exchange->phase == PHASE_CONNECTING ? "the backend cannot be reached"
-                                                             : "the backend gave no valid response");
-}
-
-void exchange_on_backend_failure(void *owner, const struct failure *failure) {
-    struct exchange *exchange = owner;
-    if (exchange->down.ended || (exchange->phase == PHASE_TUNNEL && failure->cause == CAUSE_CLOSED)) {
-        exchange_finish(exchange); /* The backend did not want the rest of the upload, or the tunnel. */
+void attempt_fail(struct attempt *attempt, const struct failure *failure) {
+    struct exchange *exchange = attempt->exchange;
+    bool had_sent = attempt->state != ATTEMPT_CONNECTING;
+    hang_up(attempt);
+    if (should_redial(attempt, failure)) {
+        exchange_count_retry(exchange);
+        dial(attempt, DIAL_FRESH);
         return;
     }
-    bool may_run_twice = method_is_idempotent(exchange->request->method) &&
-                         exchange->up.bytes <= REPLAY_BODY_MAX && failure->cause != CAUSE_TIMEOUT;
-    bool repeatable = exchange->replayable && !failure->responded && (failure->unprocessed || may_run_twice);
-    exchange_hang_up(exchange);
-    if (repeatable && failure->stale &&
-        exchange->redials++ < (failure->unprocessed ? REFUSED_REDIALS_MAX : 1)) {
-        retry(exchange, DIAL_FRESH);
-        return;
+    /* After its response, a backend may refuse the rest of an upload, and it may end a tunnel as it likes. */
+    bool is_tunnel = exchange->phase == PHASE_TUNNEL;
+    if (attempt->state != ATTEMPT_DONE && !(is_tunnel && failure->cause == CAUSE_CLOSED)) {
+        exchange_log_failure(exchange, attempt, "", failure->detail);
+        /* Failed connects have a quicker way of their own to take a backend out. */
+        if (failure->cause != CAUSE_LOCAL)
+            ticket_note_failure(&attempt->ticket, failure->detail, had_sent && !is_tunnel);
     }
-
-    exchange_log_failure(exchange, "", failure->detail);
-    counter_add(&backend_counters(exchange)->failures, failure->cause != CAUSE_LOCAL);
-    if (repeatable && pick_for_retry(exchange))
-        retry(exchange, DIAL_POOLED);
-    else
-        report_backend_failure(exchange, failure);
+    attempt->events->on_failure(attempt, failure);
 }

@@ -1,35 +1,13 @@
 #include "proxy/exchange.h"
 
+#include "base/log.h"
 #include "base/random.h"
 #include "http/reply.h"
 
-/* ---- Relaying, the same both ways ---- */
+/* While no attempt can send it, this much of a body is read, so that a small request's end is seen. */
+enum { READ_AHEAD = 16 * KIB };
 
-void exchange_relay(struct exchange *exchange, struct flow *flow, struct stream *source, struct stream *sink,
-                    struct slice data) {
-    if (!stream_send_data(sink, data) && !flow->blocked) {
-        flow->blocked = true;
-        stream_pause(source, true);
-    }
-    /* What is spliced is not kept, which matters only if it may be sent twice. */
-    if (!exchange->replayable || !method_is_idempotent(exchange->request->method))
-        stream_allow_splice(source, sink);
-    exchange_note_progress(exchange);
-}
-
-void exchange_unblock(struct exchange *exchange, struct flow *flow, struct stream *source) {
-    if (flow->blocked)
-        stream_pause(source, false);
-    flow->blocked = false;
-    exchange_note_progress(exchange);
-}
-
-void exchange_forget_body(struct exchange *exchange) {
-    exchange->replayable = false;
-    buffer_clear(&exchange->body);
-}
-
-/* ---- The request ---- */
+/* ---- The head ---- */
 
 static void sample_key(struct exchange *exchange, struct slice key) {
     struct pool_slot *slot = pool_slot(exchange->pool);
@@ -38,13 +16,23 @@ static void sample_key(struct exchange *exchange, struct slice key) {
                  owner == RINGWAY_NONE ? 0 : slot->roster->entries[owner].backend->id);
 }
 
+static void refuse_body(struct exchange *exchange) {
+    counter_add(&exchange->proxy->bodies_refused, 1);
+    log_warning("pool %s: refusing large bodies, since others hold all of body_memory",
+                exchange->config->name);
+    exchange_give_up(exchange, 503, "there is no memory to hold the request's body");
+}
+
 static void await_body(struct exchange *exchange) {
     exchange->phase = PHASE_COLLECTING;
+    if (!body_budget_admits(exchange->body.expected)) {
+        refuse_body(exchange);
+        return;
+    }
     if (exchange->expects_continue)
         stream_send_head(exchange->client, &(struct head){.status = 100});
     exchange->answered_expect = exchange->expects_continue;
     exchange->expects_continue = false;
-    exchange_note_progress(exchange);
 }
 
 /* `body` and the result are as for key_extract(). */
@@ -56,7 +44,6 @@ static bool find_key(struct exchange *exchange, const struct head *request, cons
 static void place(struct exchange *exchange) {
     struct pool_slot *slot = pool_slot(exchange->pool);
     struct slice key = buffer_bytes(&exchange->key.bytes);
-    exchange->phase = PHASE_PICKING;
     counter_add(&slot->keyless, !key.length);
     if (key.length && hot_keys_want(&slot->sampler))
         sample_key(exchange, key);
@@ -70,14 +57,17 @@ static void place_by_body(struct exchange *exchange, struct slice body) {
 
 static void read_request_fields(struct exchange *exchange, const struct config *config) {
     const struct head *request = exchange->request;
-    const struct field *expect =
-        request->body == BODY_NONE ? NULL : fields_find(request->fields, FIELD_EXPECT);
-    const struct field *id = fields_find(request->fields, FIELD_REQUEST_ID);
-    exchange->expects_continue =
-        expect && request->version != HTTP_1_0 && list_has_item(expect->value, SLICE("100-continue"));
-    for (size_t i = 0; i < request->fields.count; i++)
-        exchange->signs_in |= request->fields.items[i].kind == FIELD_AUTHORIZATION &&
-                              signs_in_connection(request->fields.items[i].value);
+    const struct field *id = NULL;
+    for (const struct field *field = request->fields.items;
+         field < request->fields.items + request->fields.count; field++) {
+        if (field->kind == FIELD_REQUEST_ID && !id)
+            id = field;
+        else if (field->kind == FIELD_AUTHORIZATION)
+            exchange->signs_in |= signs_in_connection(field->value);
+        else if (field->kind == FIELD_EXPECT && request->body != BODY_NONE && request->version != HTTP_1_0)
+            exchange->expects_continue |= list_has_item(field->value, SLICE("100-continue"));
+    }
+    exchange->body.expected = request->body == BODY_SIZED ? request->body_length : 0;
     exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
     if (exchange->has_new_request_id)
         put_hex(put_hex(exchange->new_request_id, random_number(), 16), random_number(), 16);
@@ -118,12 +108,19 @@ static void on_request_head(void *owner, const struct head *request) {
     exchange->request = head_clone(request);
     read_request_fields(exchange, config);
 
-    exchange->client->needs_http1 = exchange->signs_in && request->version == HTTP_2;
-    if (exchange->client->needs_http1)
-        exchange_give_up(exchange, 0, "signing in a connection needs HTTP/1.1");
-    else if (!exchange->pool)
+    if (!exchange->pool) {
         exchange_give_up(exchange, 404, "no route matches the request");
-    else if (request_ends_here(request))
+        return;
+    }
+    if (exchange->signs_in && request->version == HTTP_2) {
+        exchange->client->needs_http1 = true;
+        exchange_give_up(exchange, 0, "signing in a connection needs HTTP/1.1");
+        return;
+    }
+    if (exchange->signs_in)
+        sign_in_begin(exchange->connection);
+    exchange_start_timing(exchange);
+    if (request_ends_here(request))
         answer_as_last_hop(exchange);
     else if (has_key)
         place(exchange);
@@ -131,74 +128,110 @@ static void on_request_head(void *owner, const struct head *request) {
         await_body(exchange);
 }
 
+/* ---- The body ---- */
+
+void exchange_pace_upload(struct exchange *exchange) {
+    const struct attempt *attempt = exchange->attempt;
+    const struct request_body *body = &exchange->body;
+    bool pauses = !body->ended && (attempt->stream ? attempt->congested : body->held >= READ_AHEAD);
+    if (pauses != exchange->upload_paused)
+        stream_pause(exchange->client, pauses);
+    exchange->upload_paused = pauses;
+    /* What is spliced is not kept, which matters only if it may be sent twice. */
+    if (attempt->stream && !body->ended && body->length && attempt->cursor == body->length &&
+        (body->forgotten || !method_is_idempotent(exchange->request->method)))
+        stream_allow_splice(exchange->client, attempt->stream);
+}
+
+void exchange_forget_body(struct exchange *exchange) {
+    exchange->body.forgotten = true;
+    if (exchange->attempt->cursor == exchange->body.length)
+        body_drop(&exchange->body);
+}
+
+static void collect(struct exchange *exchange, struct slice data) {
+    if (!body_hold(&exchange->body, data))
+        refuse_body(exchange);
+    else if (exchange->body.length > JSON_BODY_MAX)
+        place_by_body(exchange, SLICE_EMPTY);
+}
+
+/* With empty `data`, `length` bytes have been spliced to the backend. */
+static void upload(struct exchange *exchange, struct slice data, size_t length) {
+    struct attempt *attempt = exchange->attempt;
+    struct request_body *body = &exchange->body;
+    if (!attempt->stream || attempt->cursor < body->length) {
+        body_hold_anyway(body, data);
+    } else {
+        bool is_worth_keeping =
+            !body->forgotten && length == data.length && body->length + length <= REPLAY_BODY_MAX;
+        if (!is_worth_keeping || !body_hold(body, data))
+            body_pass(body, length);
+        attempt_pass(attempt, data, length);
+    }
+    exchange_pace_upload(exchange);
+}
+
 static void on_request_data(void *owner, struct slice data) {
     struct exchange *exchange = owner;
-    exchange->up.bytes += data.length;
     exchange->expects_continue = false;
-    if (exchange->backend && exchange->up.bytes > REPLAY_BODY_MAX)
-        exchange_forget_body(exchange);
-    if (exchange->replayable)
-        buffer_append(&exchange->body, data);
-
-    if (exchange->backend) {
-        exchange_relay(exchange, &exchange->up, exchange->client, exchange->backend, data);
-    } else if (exchange->phase == PHASE_CONNECTING) {
-        exchange->up.blocked = true;
-        stream_pause(exchange->client, true);
-    } else if (exchange->up.bytes > JSON_BODY_MAX) {
-        place_by_body(exchange, SLICE_EMPTY);
-    } else {
-        exchange_note_progress(exchange);
-    }
+    exchange_note_progress(exchange);
+    if (exchange->phase == PHASE_COLLECTING)
+        collect(exchange, data);
+    else
+        upload(exchange, data, data.length);
 }
 
 static void on_request_spliced(void *owner, size_t length) {
-    ((struct exchange *)owner)->up.bytes += length;
-    exchange_forget_body(owner);
-    on_request_data(owner, SLICE_EMPTY);
+    exchange_note_progress(owner);
+    upload(owner, SLICE_EMPTY, length);
 }
 
 static void on_request_end(void *owner, struct fields trailers) {
     struct exchange *exchange = owner;
-    struct slice body = buffer_bytes(&exchange->body);
-    exchange->up.ended = true;
-    if (trailers.count && exchange->replayable)
-        exchange->trailers = head_clone(&(struct head){.fields = trailers});
-    if (exchange->backend)
-        stream_send_end(exchange->backend, trailers);
-
-    if (exchange->phase == PHASE_COLLECTING)
-        place_by_body(exchange, body);
-    else
-        exchange_finish_if_done(exchange);
+    body_end(&exchange->body, trailers);
+    if (exchange->phase == PHASE_COLLECTING) {
+        exchange_note_progress(exchange);
+        place_by_body(exchange, body_from(&exchange->body, 0));
+        return;
+    }
+    attempt_send_body(exchange->attempt);
+    exchange_pace_upload(exchange);
+    exchange_finish_if_done(exchange);
 }
 
-/* It may be an earlier response on the same connection that has drained. */
-static void on_client_drained(void *owner) {
+/* ---- The client ---- */
+
+static void on_half_closed(void *owner) {
     struct exchange *exchange = owner;
-    if (exchange->down.blocked)
-        exchange_unblock(exchange, &exchange->down, exchange->backend);
+    if (!exchange->half_closed)
+        exchange_note_progress(exchange);
+    exchange->half_closed = true;
 }
 
 /* A client that merely leaves is not worth a warning. */
 void exchange_on_client_failure(void *owner, const struct failure *failure) {
-    if (failure->cause != CAUSE_CLOSED)
-        exchange_log_failure(owner, "client: ", failure->detail);
-    exchange_give_up(owner, failure->status, failure->detail);
+    struct exchange *exchange = owner;
+    if (failure->cause != CAUSE_CLOSED && failure->cause != CAUSE_DROPPED)
+        exchange_log_failure(exchange, exchange->attempt, "client: ", failure->detail);
+    exchange_give_up(exchange, failure->status,
+                     failure->cause == CAUSE_CLOSED ? "the client left" : failure->detail);
 }
 
 void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client) {
-    static const struct stream_events events = {on_request_head,    on_request_data,
-                                                on_request_spliced, on_request_end,
-                                                on_client_drained,  exchange_on_client_failure};
+    static const struct stream_events events = {.on_head = on_request_head,
+                                                .on_data = on_request_data,
+                                                .on_spliced = on_request_spliced,
+                                                .on_end = on_request_end,
+                                                .on_drained = exchange_on_client_drained,
+                                                .on_failure = exchange_on_client_failure,
+                                                .on_half_closed = on_half_closed};
     struct exchange *exchange = block_take(sizeof *exchange);
     *exchange = (struct exchange){
         .proxy = proxy,
         .lease = proxy->lease,
         .client = stream,
         .connection = client,
-        .deadline.on_expiry = exchange_on_deadline,
-        .replayable = true,
         .origin = {.peer = client->ip, .client = client->ip, .secure = client->sock->tls},
         .started_us = clock_now_us(),
     };

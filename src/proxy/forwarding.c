@@ -208,10 +208,11 @@ static void issue_cookie(struct head *head, const struct forwarding *how, struct
     set_field(head, SLICE("Cache-Control"), slice_after(buffer_bytes(text), cookie_length));
 }
 
-void forward_response(struct stream *client, const struct head *response, const struct forwarding *how) {
+bool forward_response(struct stream *client, const struct head *response, const struct forwarding *how) {
     const struct pool_config *pool = how->pool;
     struct draft draft = start_draft(response, &pool->response_headers);
     struct buffer cookie_text = {0};
+    draft.head.wants_upload = response->status == 401 && how->challenge_wants_upload;
     draft.head.fields.count = response->fields.count;
     memcpy(draft.head.fields.items, response->fields.items, response->fields.count * sizeof(struct field));
 
@@ -228,4 +229,5 @@ void forward_response(struct stream *client, const struct head *response, const 
     }
     send_draft(client, &draft);
     buffer_clear(&cookie_text);
+    return head_stops_upload(&draft.head);
 }

@@ -23,11 +23,12 @@ struct forwarding {
     const char *backend_name, *backend_authority;
     const struct key *key;
     struct slice new_request_id; /* Empty if none is to be added. */
-    bool answered_expect;
+    bool answered_expect, challenge_wants_upload;
 };
 
 void forward_request(struct stream *backend, const struct head *request, const struct forwarding *how);
-void forward_response(struct stream *client, const struct head *response, const struct forwarding *how);
+/* Returns whether it stops the request's body. */
+bool forward_response(struct stream *client, const struct head *response, const struct forwarding *how);
 
 /* Whether Max-Forwards says that ringway is the last hop. */
 bool request_ends_here(const struct head *request);

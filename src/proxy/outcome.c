@@ -1,25 +1,10 @@
 #include "base/log.h"
 #include "http/reply.h"
-#include "pool/pick.h"
 #include "proxy/exchange.h"
-
-void exchange_uncount(struct exchange *exchange) {
-    if (exchange->counted)
-        pick_release(exchange->pool, exchange->endpoint->backend);
-    exchange->counted = false;
-}
-
-void exchange_hang_up(struct exchange *exchange) {
-    dial_cancel(&exchange->dial);
-    stream_forbid_splice(exchange->client);
-    if (exchange->backend)
-        stream_close(exchange->backend);
-    exchange->backend = NULL;
-}
 
 void exchange_count_tunnel(struct exchange *exchange, int change) {
     counter_add(&pool_slot(exchange->pool)->tunnels, change);
-    counter_add(&backend_counters(exchange)->tunnels, change);
+    counter_add(&exchange->endpoint->backend->counters[thread_index].tunnels, change);
 }
 
 static void log_access(const struct exchange *exchange) {
@@ -34,8 +19,8 @@ static void log_access(const struct exchange *exchange) {
                        .path = exchange->request ? head_path(request) : SLICE_EMPTY,
                        .request_id = id ? id->value : new_request_id(exchange),
                        .status = exchange->status,
-                       .request_bytes = exchange->up.bytes,
-                       .response_bytes = exchange->down.bytes,
+                       .request_bytes = exchange->body.length,
+                       .response_bytes = exchange->response_bytes,
                        .duration_us = clock_now_us() - exchange->started_us,
                        .first_byte_us = exchange->responded_us - exchange->started_us,
                        .has_first_byte = exchange->responded_us,
@@ -48,10 +33,10 @@ static void log_access(const struct exchange *exchange) {
 }
 
 void exchange_finish(struct exchange *exchange) {
-    exchange_hang_up(exchange);
-    exchange_uncount(exchange);
+    while (exchange->attempt)
+        attempt_close(exchange->attempt);
     stream_close(exchange->client);
-    deadline_cancel(&exchange->deadline);
+    deadline_cancel(&exchange->tick);
 
     if (exchange->phase == PHASE_TUNNEL)
         exchange_count_tunnel(exchange, -1);
@@ -63,8 +48,7 @@ void exchange_finish(struct exchange *exchange) {
     if (exchange->endpoint)
         endpoint_leave(exchange->endpoint);
     head_free(exchange->request);
-    head_free(exchange->trailers);
-    buffer_clear(&exchange->body);
+    body_free(&exchange->body);
     buffer_clear(&exchange->key.bytes);
     buffer_clear(&exchange->tried);
     routing_lease_release(exchange->lease);
@@ -73,7 +57,7 @@ void exchange_finish(struct exchange *exchange) {
 
 /* An upload outlives a response only if that was a success. */
 void exchange_finish_if_done(struct exchange *exchange) {
-    if (exchange->down.ended && (exchange->up.ended || exchange->stops_upload))
+    if (exchange->response_ended && (exchange->attempt->sent_all || exchange->stops_upload))
         exchange_finish(exchange);
     else
         exchange_note_progress(exchange);
@@ -85,31 +69,33 @@ void exchange_count_own_response(struct exchange *exchange, unsigned status) {
     exchange->status = status;
 }
 
-static const char *phase_name(const struct exchange *exchange) {
-    switch (exchange->phase) {
-    case PHASE_PICKING:
-        return "picking a backend";
-    case PHASE_CONNECTING:
-        return "connecting";
-    case PHASE_RELAYING:
-        return exchange->status     ? "relaying the response"
-               : exchange->up.ended ? "awaiting the response"
-                                    : "relaying the request";
-    case PHASE_TUNNEL:
+static const char *activity_of(const struct exchange *exchange, const struct attempt *attempt) {
+    if (exchange->phase == PHASE_TUNNEL)
         return "tunnelling";
-    default:
+    if (exchange->phase != PHASE_ATTEMPTING && !attempt)
         return "reading the request";
+    switch (attempt ? attempt->state : ATTEMPT_QUEUED) {
+    case ATTEMPT_QUEUED:
+        return "picking a backend";
+    case ATTEMPT_CONNECTING:
+        return "connecting";
+    case ATTEMPT_SENT:
+        return attempt->sent_all ? "awaiting the response" : "relaying the request";
+    default:
+        return "relaying the response";
     }
 }
 
-void exchange_log_failure(const struct exchange *exchange, const char *side, const char *detail) {
-    if (exchange->endpoint)
+void exchange_log_failure(const struct exchange *exchange, const struct attempt *attempt, const char *side,
+                          const char *detail) {
+    const char *activity = activity_of(exchange, attempt);
+    if (attempt && attempt->ticket.endpoint)
         log_warning("pool %s, backend %s, while %s: %s%s", exchange->config->name,
-                    exchange->endpoint->backend->name, phase_name(exchange), side, detail);
+                    attempt_backend(attempt)->name, activity, side, detail);
     else if (exchange->pool)
-        log_warning("pool %s, while %s: %s%s", exchange->config->name, phase_name(exchange), side, detail);
+        log_warning("pool %s, while %s: %s%s", exchange->config->name, activity, side, detail);
     else
-        log_warning("while %s: %s%s", phase_name(exchange), side, detail);
+        log_warning("while %s: %s%s", activity, side, detail);
 }
 
 void exchange_give_up(struct exchange *exchange, unsigned status, const char *text) {

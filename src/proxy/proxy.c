@@ -58,6 +58,7 @@ void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster
 
     proxy->service.request_head_ms = config->timeouts.request_head_ms;
     proxy->service.client_idle_ms = config->timeouts.client_idle_ms;
+    body_budget_set(config->body_memory);
     access_log_use(&proxy->access_log, access_log);
 }
 

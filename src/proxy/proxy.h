@@ -32,6 +32,7 @@ struct proxy {
     struct routing_lease *lease;
     struct access_log access_log;
     counter unrouted[STATUS_CLASSES]; /* Responses to requests that reached no pool. */
+    counter bodies_refused;
 };
 
 /* The caller sets the service's `on_client_closed`. */

@@ -1,48 +1,137 @@
-/* An exchange has one deadline, for whichever side it is waiting on. */
+/* An exchange is looked at about once a second, so progress costs one store. Each look asks whom the exchange
+ * waits for, and how long it has. */
 #include "proxy/exchange.h"
 
+enum {
+    LATE_MS = 1000,        /* A backend that has said nothing for this long is late. */
+    RESCUE_CHECK_MS = 500, /* How often a late request asks whether its backend has been found frozen. */
+};
+
+enum wait { WAIT_FOR_CONNECTION, WAIT_FOR_BACKEND, WAIT_FOR_CLIENT, WAIT_IN_TUNNEL };
+
 static bool waits_for_upload(const struct exchange *exchange) {
-    bool has_upload = !exchange->up.ended && exchange->request->body != BODY_NONE;
-    bool is_clients_turn = exchange->down.ended || (!exchange->status && !exchange->expects_continue);
-    return has_upload && !exchange->up.blocked && is_clients_turn;
+    bool has_upload = !exchange->body.ended && exchange->request->body != BODY_NONE;
+    bool is_clients_turn = exchange->response_ended || (!exchange->status && !exchange->expects_continue);
+    return has_upload && !exchange->upload_paused && is_clients_turn;
 }
 
-static uint64_t patience_ms(const struct exchange *exchange) {
-    const struct timeouts_config *timeouts = &exchange->config->timeouts;
+static enum wait wait_of(const struct exchange *exchange) {
     if (exchange->phase == PHASE_TUNNEL)
+        return WAIT_IN_TUNNEL;
+    if (exchange->attempt && !exchange->attempt->stream)
+        return WAIT_FOR_CONNECTION;
+    return !exchange->attempt || exchange->response_paused || waits_for_upload(exchange) ? WAIT_FOR_CLIENT
+                                                                                         : WAIT_FOR_BACKEND;
+}
+
+/* A client that had left would have answered the response's first bytes with a reset. */
+static bool may_have_left(const struct exchange *exchange, enum wait wait) {
+    return exchange->half_closed && wait != WAIT_IN_TUNNEL && !exchange->response_paused;
+}
+
+static uint64_t own_limit_ms(const struct exchange *exchange, enum wait wait) {
+    const struct timeouts_config *timeouts = &exchange->config->timeouts;
+    switch (wait) {
+    case WAIT_FOR_BACKEND:
+        return timeouts->response_ms;
+    case WAIT_FOR_CLIENT:
+        return timeouts->client_idle_ms;
+    case WAIT_IN_TUNNEL:
         return timeouts->tunnel_ms;
-    return exchange->down.blocked || waits_for_upload(exchange) ? timeouts->client_idle_ms
-                                                                : timeouts->response_ms;
+    default:
+        return UINT64_MAX; /* The connection has a deadline of its own. */
+    }
 }
 
-/* While connecting, the deadline is the connection's. */
-void exchange_note_progress(struct exchange *exchange) {
-    if (exchange->phase == PHASE_CONNECTING)
-        deadline_cancel(&exchange->deadline);
-    else
-        deadline_set(&exchange->deadline, patience_ms(exchange));
+static uint64_t limit_ms(const struct exchange *exchange, enum wait wait) {
+    uint64_t own_ms = own_limit_ms(exchange, wait);
+    return may_have_left(exchange, wait) ? SMALLER(own_ms, exchange->config->timeouts.half_closed_ms)
+                                         : own_ms;
 }
 
-void exchange_on_deadline(struct deadline *deadline) {
-    struct exchange *exchange = CONTAINER_OF(deadline, struct exchange, deadline);
-    bool is_tunnel = exchange->phase == PHASE_TUNNEL;
-    bool is_clients_fault = exchange->down.blocked || waits_for_upload(exchange);
+/* Whom it waits for may change at any moment, so no look is further off than the shortest limit. */
+static uint64_t longest_gap_ms(const struct timeouts_config *timeouts) {
+    uint64_t of_peers_ms = SMALLER(timeouts->response_ms, timeouts->client_idle_ms);
+    uint64_t others_ms = SMALLER(timeouts->tunnel_ms, timeouts->half_closed_ms);
+    return SMALLER(SMALLER(of_peers_ms, others_ms), LATE_MS);
+}
 
-    /* A peer that reads slowly from the kernel's buffers is making progress that no event has shown. */
-    uint64_t quiet_ms = exchange->down.blocked || is_tunnel ? stream_quiet_ms(exchange->client) : UINT64_MAX;
-    if (is_tunnel || !is_clients_fault) {
-        uint32_t backend_quiet_ms = stream_quiet_ms(exchange->backend);
+/* A peer that reads slowly from the kernel's buffers is making progress that no event has shown. */
+static void note_hidden_progress(struct exchange *exchange, enum wait wait) {
+    uint64_t quiet_ms = clock_now_ms() - exchange->progress_ms;
+    if (exchange->response_paused || wait == WAIT_IN_TUNNEL) {
+        uint32_t client_quiet_ms = stream_quiet_ms(exchange->client);
+        quiet_ms = SMALLER(quiet_ms, client_quiet_ms);
+    }
+    if (wait == WAIT_FOR_BACKEND || wait == WAIT_IN_TUNNEL) {
+        uint32_t backend_quiet_ms = stream_quiet_ms(exchange->attempt->stream);
         quiet_ms = SMALLER(quiet_ms, backend_quiet_ms);
     }
-    if (quiet_ms < patience_ms(exchange))
-        deadline_set(deadline, patience_ms(exchange) - quiet_ms);
-    else if (is_tunnel)
+    exchange->progress_ms = clock_now_ms() - quiet_ms;
+}
+
+static void time_out(struct exchange *exchange, enum wait wait) {
+    if (limit_ms(exchange, wait) < own_limit_ms(exchange, wait))
+        exchange_on_client_failure(exchange, &(struct failure){.cause = CAUSE_CLOSED});
+    else if (wait == WAIT_IN_TUNNEL)
         exchange_on_client_failure(
             exchange, &(struct failure){.cause = CAUSE_TIMEOUT, .detail = "the tunnel timeout passed"});
-    else if (is_clients_fault)
+    else if (wait == WAIT_FOR_CLIENT)
         exchange_on_client_failure(
             exchange, &(struct failure){CAUSE_TIMEOUT, "the client_idle timeout passed", .status = 408});
     else
-        exchange_on_backend_failure(
-            exchange, &(struct failure){.cause = CAUSE_TIMEOUT, .detail = "the response timeout passed"});
+        attempt_fail(exchange->attempt,
+                     &(struct failure){.cause = CAUSE_TIMEOUT, .detail = "the response timeout passed"});
+}
+
+/* Returns how soon it is due again. */
+static uint64_t watch_peers(struct exchange *exchange) {
+    uint64_t limit = exchange->config->timeouts.dead_peer_ms;
+    if (clock_now_ms() >= exchange->peers_watched_ms + limit / 3) {
+        exchange->peers_watched_ms = clock_now_ms();
+        stream_watch_peer(exchange->client, limit);
+        for (struct attempt *attempt = exchange->attempt; attempt; attempt = attempt->earlier)
+            if (attempt->stream)
+                stream_watch_peer(attempt->stream, limit);
+    }
+    return exchange->peers_watched_ms + limit / 3 - clock_now_ms();
+}
+
+static void on_late_backend(struct exchange *exchange) {
+    struct attempt *attempt = exchange->attempt;
+    if (attempt->state != ATTEMPT_SENT)
+        return;
+    ticket_note_lateness(&attempt->ticket, attempt->sent_ms);
+    /* The backend has taken it by now, and one this large is never sent twice. */
+    if (exchange->body.length > REPLAY_BODY_MAX)
+        exchange_forget_body(exchange);
+    exchange_rescue(exchange);
+}
+
+static void on_tick(struct deadline *tick) {
+    struct exchange *exchange = CONTAINER_OF(tick, struct exchange, tick);
+    enum wait wait = wait_of(exchange);
+    uint64_t limit = limit_ms(exchange, wait), next_ms = watch_peers(exchange);
+    if (clock_now_ms() - exchange->progress_ms >= limit)
+        note_hidden_progress(exchange, wait);
+    uint64_t quiet_ms = clock_now_ms() - exchange->progress_ms;
+
+    if (wait != WAIT_IN_TUNNEL)
+        next_ms = SMALLER(next_ms, longest_gap_ms(&exchange->config->timeouts));
+    if (wait == WAIT_FOR_BACKEND && quiet_ms < LATE_MS)
+        next_ms = SMALLER(next_ms, LATE_MS - quiet_ms);
+    else if (wait == WAIT_FOR_BACKEND && exchange->phase == PHASE_ATTEMPTING)
+        next_ms = SMALLER(next_ms, RESCUE_CHECK_MS);
+    deadline_set(tick, SMALLER(next_ms, limit - SMALLER(limit, quiet_ms)));
+
+    if (quiet_ms >= limit)
+        time_out(exchange, wait);
+    else if (wait == WAIT_FOR_BACKEND && quiet_ms >= LATE_MS)
+        on_late_backend(exchange);
+}
+
+void exchange_start_timing(struct exchange *exchange) {
+    exchange->progress_ms = exchange->peers_watched_ms = clock_now_ms();
+    exchange->tick.on_expiry = on_tick;
+    deadline_set(&exchange->tick, longest_gap_ms(&exchange->config->timeouts));
 }

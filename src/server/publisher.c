@@ -72,7 +72,7 @@ static struct keeper *new_keeper(void) {
     struct keeper *keeper = memory_new(1, sizeof *keeper);
     keeper->pool = pool_new();
     keeper->membership = membership_new(loop_uv(), on_members_changed, keeper);
-    keeper->monitor = monitor_new();
+    keeper->monitor = monitor_new(keeper->pool);
     return keeper;
 }
 
@@ -260,7 +260,7 @@ const struct settings *publisher_settings(void) {
 struct admin_pool publisher_pool(size_t index) {
     const struct keeper *keeper = self.live.keepers[index];
     return (struct admin_pool){pool_config(&self.live, index), keeper->pool, keeper->roster,
-                               membership_status(keeper->membership)};
+                               membership_status(keeper->membership), monitor_failing_open(keeper->monitor)};
 }
 
 bool publisher_knows_members(void) {
@@ -272,9 +272,9 @@ size_t publisher_max_connections(void) {
     return configured ? configured : self.default_max_connections;
 }
 
-void publisher_review_connects(void) {
+void publisher_review_traffic(void) {
     for (size_t i = 0; i < pool_count(&self.live); i++)
-        if (monitor_review_connects(self.live.keepers[i]->monitor))
+        if (monitor_review_traffic(self.live.keepers[i]->monitor))
             membership_refresh(self.live.keepers[i]->membership);
 }
 

@@ -21,7 +21,7 @@ struct admin_pool publisher_pool(size_t index);
 bool publisher_knows_members(void);
 size_t publisher_max_connections(void);
 
-/* Acts on the connects that have failed for traffic. */
-void publisher_review_connects(void);
+/* Acts on the failures that workers have seen. */
+void publisher_review_traffic(void);
 void publisher_reopen_access_log(void);
 uint64_t publisher_access_lines_dropped(void);

@@ -8,6 +8,7 @@
 
 #include "backend/dial.h"
 #include "base/log.h"
+#include "proxy/body.h"
 #include "server/host.h"
 #include "server/publisher.h"
 #include "server/reload.h"
@@ -22,7 +23,7 @@ static struct {
     uint64_t started_ms;
     struct mailbox mailbox;
     uv_signal_t signals[COUNT_OF(handled_signals)];
-    uv_async_t connect_alarm;
+    uv_async_t traffic_alarm;
 
     struct admin admin;
     struct ports admin_ports;
@@ -57,6 +58,9 @@ static struct admin_view view(void) {
         .max_connections = publisher_max_connections(),
         .connections_accepted = totals.accepted,
         .connections_refused = totals.refused,
+        .body_bytes = body_budget_used(),
+        .body_memory = publisher_settings()->config->body_memory,
+        .bodies_refused = totals.bodies_refused,
         .access_lines_dropped = publisher_access_lines_dropped(),
     };
     memcpy(view.unrouted, totals.unrouted, sizeof view.unrouted);
@@ -175,12 +179,12 @@ static void on_signal(uv_signal_t *handle, int signal) {
 
 /* ---- Start ---- */
 
-static void on_connect_alarm(uv_async_t *handle) {
-    publisher_review_connects();
+static void on_traffic_alarm(uv_async_t *handle) {
+    publisher_review_traffic();
 }
 
-static void raise_connect_alarm(void) {
-    uv_async_send(&self.connect_alarm);
+static void raise_traffic_alarm(void) {
+    uv_async_send(&self.traffic_alarm);
 }
 
 static bool choose_driver(enum io_choice choice) {
@@ -197,8 +201,8 @@ static void open_control(int descriptors) {
     static const struct admin_host host = {view, publisher_pool, worker_connections, reload_request};
     mailbox_open(&self.mailbox);
     dial_open_thread();
-    uv_async_init(loop_uv(), &self.connect_alarm, on_connect_alarm);
-    backend_alarm = raise_connect_alarm;
+    uv_async_init(loop_uv(), &self.traffic_alarm, on_traffic_alarm);
+    backend_alarm = raise_traffic_alarm;
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
         uv_signal_init(loop_uv(), &self.signals[i]);
         uv_signal_start(&self.signals[i], on_signal, handled_signals[i]);
@@ -214,7 +218,7 @@ static void open_control(int descriptors) {
 static void close_handles(void) {
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++)
         uv_unref((uv_handle_t *)&self.signals[i]);
-    uv_close((uv_handle_t *)&self.connect_alarm, NULL);
+    uv_close((uv_handle_t *)&self.traffic_alarm, NULL);
     mailbox_close(&self.mailbox);
     loop_close();
 }

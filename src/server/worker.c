@@ -229,6 +229,7 @@ struct worker_totals workers_totals(void) {
     for (const struct worker *worker = workers.all; worker < workers.all + workers.count; worker++) {
         totals.accepted += counter_read(&worker->accepted);
         totals.refused += counter_read(&worker->refused);
+        totals.bodies_refused += counter_read(&worker->proxy.bodies_refused);
         for (size_t i = 0; i < STATUS_CLASSES; i++)
             totals.unrouted[i] += counter_read(&worker->proxy.unrouted[i]);
     }

@@ -13,7 +13,7 @@ struct snapshot {
 };
 
 struct worker_totals {
-    uint64_t connections, accepted, refused;
+    uint64_t connections, accepted, refused, bodies_refused;
     uint64_t unrouted[STATUS_CLASSES];
 };
 

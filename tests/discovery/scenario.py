@@ -130,9 +130,10 @@ def isolated(test):
         unshare = ["unshare", "--map-root-user", "--net", "--mount"]
         if subprocess.run([*unshare, "true"]).returncode:
             skip("this user may not make namespaces")
+        case = f"[{fixtures['io']}]" if "io" in fixtures else ""
         done = subprocess.run(
             [*unshare, sys.executable, "-m", "pytest", "-q", "--long",
-             f"{test.__code__.co_filename}::{test.__name__}"],
+             f"{test.__code__.co_filename}::{test.__name__}{case}"],
             env={**os.environ, "RINGWAY_TEST_IS_ISOLATED": "1"}, capture_output=True, text=True)
         assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout + done.stderr
     return wrapper

@@ -16,7 +16,7 @@ The program is $RINGWAY, or build/ringway. Tests that measure memory take $RINGW
 look for races $RINGWAY_TSAN.
 """
 
-from .backend import Backend, Gate, echo, endless, reply
+from .backend import Backend, Gate, dies, echo, endless, ignores, reply
 from .certificates import Authority
 from .client import PROTOCOLS, Client
 from .lab import Lab
@@ -27,6 +27,6 @@ from .wire import Wire
 
 __all__ = [
     "Authority", "Backend", "Background", "Client", "Gate", "Head", "Lab", "Malformed", "PATIENCE_SECONDS",
-    "PROGRAM", "PROTOCOLS", "Ringway", "Truncated", "Wire", "echo", "endless", "program_from", "reply", "run",
-    "to_toml", "wait_for_stall", "wait_until",
+    "PROGRAM", "PROTOCOLS", "Ringway", "Truncated", "Wire", "dies", "echo", "endless", "ignores",
+    "program_from", "reply", "run", "to_toml", "wait_for_stall", "wait_until",
 ]

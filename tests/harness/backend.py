@@ -26,6 +26,20 @@ def endless(stream):
         stream.send_data(bytes(1 << 16))
 
 
+def ignores(stream):
+    """Never answers."""
+    if stream.request.version == "HTTP/2":
+        stream.connection.wait(lambda: stream.reset_code is not None or stream.connection.failure, "a reset", 600)
+    else:
+        stream.read_body()
+        stream.wire.ends()
+
+
+def dies(stream):
+    stream.read_body()
+    stream.request.wire.reset()
+
+
 def reply(data, close=False):
     """A handler that answers with exact bytes."""
     def handler(stream):

@@ -94,9 +94,9 @@ class Http2Connection:
         with self.changed:
             self.wire.send(frame.serialize())
 
-    def wait(self, condition, what):
+    def wait(self, condition, what, seconds=PATIENCE_SECONDS):
         with self.changed:
-            if not self.changed.wait_for(condition, PATIENCE_SECONDS):
+            if not self.changed.wait_for(condition, seconds):
                 raise TimeoutError(f"waited in vain for {what}")
 
     def _dispatch(self, event):

@@ -134,6 +134,15 @@ class Ringway:
     def owners(self, keys, pool=None):
         return {key: order[0] for key, order in self.choices(keys, pool=pool).items()}
 
+    def in_order(self, backends, key="k"):
+        """The backends as that key's choices."""
+        order = self.choices([key], len(backends) - 1)[key]
+        return sorted(backends, key=lambda backend: order.index(backend.name))
+
+    def keys_of(self, backend, count):
+        owners = self.owners([f"key-{number}" for number in range(40 * count)])
+        return [key for key, owner in owners.items() if owner == backend.name][:count]
+
     def key_of(self, backend, pool=None):
         """A key that this backend owns."""
         owners = self.owners([f"key-{number}" for number in range(500)], pool)
@@ -150,6 +159,18 @@ class Ringway:
         response = self.admin("/status")
         assert response.status == 200
         return json.loads(response.body)
+
+    def metric(self, name):
+        """The sum of a family's series."""
+        lines = self.admin("/metrics").text.splitlines()
+        values = [float(line.split()[-1]) for line in lines if re.match(rf"ringway_{name}\b", line)]
+        assert values, name
+        return sum(values)
+
+    def access_lines(self, count):
+        """Needs access_log = "stdout"."""
+        wait_until(lambda: self.stdout_path.read_text().count("\n") >= count, f"{count} lines of access log")
+        return [json.loads(line) for line in self.stdout_path.read_text().splitlines()]
 
     def pool(self, name="web"):
         return self.status()["pools"][name]

@@ -1,9 +1,9 @@
 // The table of backends, with its filters and its order.
 
 import { drawSkyline } from "./charts.js";
-import { badge, bar, byId, count, counted, html, largest, percent, show } from "./view.js";
+import { badge, bar, byId, count, counted, duration, html, largest, percent, show } from "./view.js";
 
-const STATES = ["down", "draining", "warming", "drained", "up"];
+const STATES = ["down", "ejected", "draining", "warming", "drained", "up"];
 const FIRST_ROWS = 12;
 const MORE_ROWS = 100;
 
@@ -30,19 +30,26 @@ function meter(label, fraction, colour, text) {
     html("div", { class: "meter" }, html("span", {}, text), bar(fraction, colour)));
 }
 
+function stateCell({ state, reason, outlier }) {
+  const trial = outlier?.state === "ejected" && `next trial in ${duration(Math.ceil(outlier.trial_in_seconds))}`;
+  return html("td", { class: "state" }, badge(state), outlier && outlier.state !== state && badge(outlier.state),
+    html("small", {}, [reason ?? outlier?.reason, trial].filter(Boolean).join(" · ")));
+}
+
 function row(backend, fullShare) {
   const { name, address, weight, inflight, capacity, tunnels, colour } = backend;
   const details = [
     address !== name && address,
     weight !== 1 && `weight ${weight}`,
     tunnels && counted(tunnels, "tunnel"),
+    backend.ejections && counted(backend.ejections, "ejection"),
   ];
   const loadColour = inflight >= capacity ? "tint-draining" : "tint-load";
   return html("tr", { "data-backend": name },
     html("td", { class: "name" },
       html("b", {}, html("i", { class: `swatch ${colour}` }), name),
       html("small", {}, details.filter(Boolean).join(" · "))),
-    html("td", { class: "state" }, badge(backend.state), html("small", {}, backend.reason)),
+    stateCell(backend),
     meter("Keys", backend.share / fullShare, colour, percent(backend.share)),
     meter("Traffic", backend.traffic / fullShare, colour, percent(backend.traffic)),
     meter("Load", capacity && inflight / capacity, loadColour,

@@ -17,7 +17,7 @@ function arc(from, to, radius) {
 }
 
 const pointedClass = (name, pointed) => (pointed && pointed.name !== name ? "faded" : "");
-const isOut = ({ state }) => state === "down" || state === "drained";
+const isOut = ({ state }) => ["down", "ejected", "drained"].includes(state);
 const markColour = (backend) => (isOut(backend) ? `tint-${backend.state}` : backend.colour);
 
 function drawOwners(owners, pool, pointed) {

@@ -51,9 +51,12 @@ function drawServer(status) {
     `config ${status.config.generation}`,
   ].map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · "));
   show("pools", ...Object.entries(status.pools).map(([name, { backends }]) => {
-    const down = backends.filter((backend) => backend.state === "down").length;
+    const marks = ["down", "ejected"].map((state) => {
+      const number = backends.filter((backend) => backend.state === state).length;
+      return number && html("span", { class: `badge ${state}` }, `${count(number)} ${state}`);
+    });
     return html("a", { href: `#${new URLSearchParams({ pool: name })}`, "aria-current": name === pool.name },
-      name, down && html("span", { class: "badge down" }, `${count(down)} down`));
+      name, ...marks);
   }));
 }
 
@@ -63,6 +66,7 @@ function drawNotices({ unready, config }) {
   show("notices",
     unready && notice("Not ready", unready),
     config.last_error && notice("The last reload failed, and changed nothing", config.last_error),
+    pool.failing_open && notice("The pool is failing open", pool.failing_open),
     source?.state === "failing" && notice(`Discovery by ${source.type} is failing`, source.last_error));
 }
 
@@ -76,7 +80,8 @@ function drawFigures() {
     `algorithm ${pool.algorithm} · fingerprint `, html("code", {}, pool.fingerprint));
   show("inflight", count(pool.inflight));
   show("totals", `So far ${counted(pool.requests, "request")}: ${count(pool.spilled)} spilled, ` +
-    `${count(pool.retried)} retried, ${count(pool.keyless)} without a key. ${counted(pool.tunnels, "tunnel")} open.`);
+    `${count(pool.retried)} retried, ${count(pool.rescued)} rescued, ${count(pool.keyless)} without a key. ` +
+    `${counted(pool.tunnels, "tunnel")} open.`);
 }
 
 function nameWithSwatch(name) {

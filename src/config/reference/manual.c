@@ -7,7 +7,8 @@
 
 static const char conventions[] =
     "The config is a TOML file. An unknown option is an error. Relative paths start at the file's folder. "
-    "Where a list is expected, one item will do. A duration is a number and a unit in quotes, such as "
+    "Where a list is expected, one item will do. A size is like `\"64MiB\"`. A duration is a number and a "
+    "unit in quotes, such as "
     "`\"250ms\"`, `\"2s\"`, `\"1.5m\"` or `\"1h\"`. An address is `host:port`, `[v6]:port` or `unix:/path`. "
     "A key source is `header:NAME`, `cookie:NAME`, `query:NAME`, `path`, `path:N`, `segment:N`, `uri`, "
     "`host`, `client_ip`, `sticky:NAME`, `json:/POINTER[:N]` or `text:LITERAL`, or several joined by `+`.";

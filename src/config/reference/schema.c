@@ -35,6 +35,8 @@ static json_t *item_schema(const struct option *option) {
                          option->max);
     case OPTION_DURATION:
         return text_schema("^ *([0-9]+\\.?[0-9]*|\\.[0-9]+) *(ms|s|m|h) *$");
+    case OPTION_SIZE:
+        return text_schema("^ *([0-9]+\\.?[0-9]*|\\.[0-9]+) *([KkMmGg][Ii]?)?[Bb] *$");
     case OPTION_CHOICE:
         return choice_schema(option->choices, ~0U);
     case OPTION_PORT:

@@ -50,6 +50,7 @@ static const struct stream_ops stream_ops = {
     .send_end = wire_send_end,
     .pause = wire_pause,
     .quiet_ms = wire_quiet_ms,
+    .sock = wire_sock,
     .close = close_stream,
 };
 

@@ -1,12 +1,10 @@
 /* HTTP/1 toward a client: one request at a time. The client's state is that request, or NULL between two.
  * A pipelined request stays unread in the sock until the one before it is answered. */
-#include <errno.h>
-
 #include "base/block.h"
 #include "http/client.h"
 #include "http/http1/wire.h"
 
-enum { RESET_CHECK_MS = 1000 };
+enum { RESET_CHECK_MS = 500 };
 
 struct request {
     struct wire wire;
@@ -85,6 +83,7 @@ static const struct stream_ops ops = {
     .send_end = wire_send_end,
     .pause = pause_request,
     .quiet_ms = wire_quiet_ms,
+    .sock = wire_sock,
     .close = close_stream,
 };
 
@@ -178,11 +177,18 @@ static size_t on_bulk(void *owner) {
     return length;
 }
 
+static void report_half_close(struct request *request) {
+    const struct stream *stream = &request->wire.stream;
+    watch_for_reset(request->client);
+    if (!request->failed && !request->wire.tunnel && stream->events->on_half_closed)
+        stream->events->on_half_closed(stream->owner);
+}
+
 static void on_end(void *owner, int error) {
     struct client *client = owner;
     struct request *request = client->state;
     if (error) {
-        client_drop(client, sock_error_text(client->sock, error));
+        client_lose(client, error);
     } else if (!request || !request->owned) {
         fail(client, &(struct failure){.cause = CAUSE_CLOSED});
         client_dismiss(client, false);
@@ -190,9 +196,9 @@ static void on_end(void *owner, int error) {
         watch_for_reset(client);
         wire_report_end(&request->wire, NULL);
     } else if (is_whole(request) || request->turned_down) {
-        watch_for_reset(client);
+        report_half_close(request);
     } else {
-        client_drop(client, "the connection was closed inside the request");
+        client_lose(client, 0);
     }
 }
 
@@ -200,11 +206,22 @@ static void on_sent(void *owner) {
     struct client *client = owner;
     struct request *request = client->state;
     if (client->sock->send_error)
-        client_drop(client, strerror(client->sock->send_error));
+        client_lose(client, client->sock->send_error);
     else if (!request)
         sock_pause(client->sock, false);
     else if (request->owned && !request->failed)
         request->wire.stream.events->on_drained(request->wire.stream.owner);
+}
+
+static void check_peer(struct request *request) {
+    struct client *client = request->client;
+    enum peer_state state = sock_peer_state(client->sock);
+    if (state == PEER_RESET)
+        client_lose(client, 0);
+    else if (state == PEER_HALF_CLOSED)
+        report_half_close(request);
+    else if (client->sock->paused)
+        watch_for_reset(client);
 }
 
 /* While the service has a request, the timeouts are its own. */
@@ -216,10 +233,8 @@ static void on_deadline(struct client *client) {
     } else if (!request->owned) {
         fail(client, &(struct failure){CAUSE_TIMEOUT, "the head did not come within the request_head timeout",
                                        .status = 408});
-    } else if (sock_was_reset(client->sock)) {
-        client_drop(client, strerror(ECONNRESET));
-    } else if (client->sock->paused || client->sock->input_ended) {
-        watch_for_reset(client);
+    } else {
+        check_peer(request);
     }
 }
 

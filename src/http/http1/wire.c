@@ -53,6 +53,10 @@ uint32_t wire_quiet_ms(struct stream *stream) {
     return sock_quiet_ms(((struct wire *)stream)->sock);
 }
 
+const struct sock *wire_sock(struct stream *stream) {
+    return ((struct wire *)stream)->sock;
+}
+
 void wire_become_tunnel(struct wire *wire) {
     wire->tunnel = true;
     wire->sent_all = false;

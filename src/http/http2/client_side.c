@@ -85,7 +85,7 @@ static size_t on_read(void *owner, struct slice input) {
 static void on_end(void *owner, int error) {
     struct client *client = owner;
     if (error)
-        client_drop(client, sock_error_text(client->sock, error));
+        client_lose(client, error);
     else
         http2_finish(client->state, CAUSE_CLOSED, "the connection was closed");
 }
@@ -93,7 +93,7 @@ static void on_end(void *owner, int error) {
 static void on_sent(void *owner) {
     struct client *client = owner;
     if (client->sock->send_error)
-        client_drop(client, strerror(client->sock->send_error));
+        client_lose(client, client->sock->send_error);
     else
         http2_flush_soon(client->state);
 }

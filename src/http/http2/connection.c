@@ -173,6 +173,10 @@ static uint32_t quiet_ms(struct stream *base) {
     return waits_for_sock ? sock_quiet_ms(connection->sock) : (uint32_t)(clock_now_ms() - stream->sent_at_ms);
 }
 
+static const struct sock *sock_of(struct stream *base) {
+    return ((struct http2_stream *)base)->connection->sock;
+}
+
 static void close_stream(struct stream *base) {
     struct http2_stream *stream = (struct http2_stream *)base;
     struct http2_connection *connection = stream->connection;
@@ -424,7 +428,7 @@ void http2_connection_open(struct http2_connection *connection, const struct htt
 
     *connection = (struct http2_connection){
         .side = side,
-        .stream_ops = {side->send_head, send_data, send_end, pause_stream, quiet_ms, close_stream},
+        .stream_ops = {side->send_head, send_data, send_end, pause_stream, quiet_ms, sock_of, close_stream},
         .sock = sock,
         .flush.run = flush,
         .upload_grace.on_expiry = stop_unwanted_uploads,

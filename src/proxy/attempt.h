@@ -1,0 +1,59 @@
+/* One try at one backend: its place there, its connection, and how much of the request it has sent. It tells
+ * the pool how the backend did. What follows from that is for whoever made the attempt to decide. */
+#pragma once
+
+#include "backend/dial.h"
+#include "pool/admission.h"
+
+struct attempt;
+struct exchange;
+
+/* As for a stream. Each may close the attempt, or finish its exchange. */
+struct attempt_events {
+    void (*on_head)(struct attempt *attempt, const struct head *head);
+    /* With empty `data`, `length` bytes have been spliced to the client. */
+    void (*on_data)(struct attempt *attempt, struct slice data, size_t length);
+    void (*on_end)(struct attempt *attempt, struct fields trailers);
+    /* The last event. The attempt keeps the state that it failed in, and must be closed. */
+    void (*on_failure)(struct attempt *attempt, const struct failure *failure);
+};
+
+enum attempt_state {
+    ATTEMPT_QUEUED, /* It has no place yet. */
+    ATTEMPT_CONNECTING,
+    ATTEMPT_SENT, /* Its head, at least. */
+    ATTEMPT_RESPONDING,
+    ATTEMPT_DONE, /* The response is whole, though the request may not be. */
+};
+
+struct attempt {
+    enum attempt_state state;
+    struct exchange *exchange;
+    const struct attempt_events *events;
+    struct attempt *earlier; /* The next of its exchange's open attempts. */
+    struct ticket ticket;
+    struct dial dial;
+    struct stream *stream; /* From ATTEMPT_SENT until it fails. */
+    uint64_t cursor;       /* How much of the request's body it has sent. */
+    uint64_t sent_ms;
+    bool congested, sent_all;
+    bool is_tried;          /* Its backend is in the exchange's list of those that were tried. */
+    enum retry_kind budget; /* That it is charged to if it fails; RETRY_KINDS for none. */
+    unsigned redials;
+};
+
+/* Becomes the exchange's newest. */
+struct attempt *attempt_new(struct exchange *exchange, const struct attempt_events *events);
+/* Once its ticket is admitted. No event comes during the call. */
+void attempt_start(struct attempt *attempt);
+/* Sends what the body holds beyond the cursor, as far as the backend takes it. */
+void attempt_send_body(struct attempt *attempt);
+/* Sends data that the body need not hold, or counts data that was spliced. The cursor must be at the end. */
+void attempt_pass(struct attempt *attempt, struct slice data, size_t length);
+/* As if its stream had failed. */
+void attempt_fail(struct attempt *attempt, const struct failure *failure);
+void attempt_close(struct attempt *attempt);
+
+static inline struct backend *attempt_backend(const struct attempt *attempt) {
+    return attempt->ticket.endpoint->backend;
+}

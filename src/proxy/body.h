@@ -1,0 +1,43 @@
+/* A request's body, as much of it as is held: all of it while a key or a retry may need it, and otherwise
+ * what has not been sent yet. Each attempt reads it through a cursor of its own.
+ *
+ * All held bodies of all threads draw on one budget. */
+#pragma once
+
+#include "http/message.h"
+
+enum { REPLAY_BODY_MAX = 64 * KIB };
+
+/* A zeroed one is empty, and is kept. */
+struct request_body {
+    char *memory;
+    size_t capacity, held; /* It holds the last `held` bytes that have come. */
+    uint64_t length;       /* All that has come. */
+    uint64_t expected;     /* Its Content-Length, or 0. */
+    struct head *trailers;
+    bool ended;
+    bool forgotten; /* It is no longer kept from its first byte, so it cannot be sent again. */
+};
+
+/* Adds to what is held. Returns false, having done nothing, if the budget has no room. */
+bool body_hold(struct request_body *body, struct slice data);
+/* The same for data that flow control has already let in, and that so cannot be refused. */
+void body_hold_anyway(struct request_body *body, struct slice data);
+/* Counts bytes that were sent on at once. All before them must have been sent too. */
+void body_pass(struct request_body *body, size_t length);
+void body_end(struct request_body *body, struct fields trailers);
+
+/* What is held from that offset on. Valid until the body next changes. */
+static inline struct slice body_from(const struct request_body *body, uint64_t cursor) {
+    size_t length = (size_t)(body->length - cursor);
+    return length ? (struct slice){body->memory + body->held - length, length} : SLICE_EMPTY;
+}
+
+/* Gives back the memory of what is held. */
+void body_drop(struct request_body *body);
+void body_free(struct request_body *body);
+
+void body_budget_set(uint64_t bytes);
+uint64_t body_budget_used(void);
+/* Whether a body of this length could be held now. */
+bool body_budget_admits(uint64_t length);

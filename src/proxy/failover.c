@@ -1,0 +1,192 @@
+/* Which attempts an exchange makes: the first, retries after a failure or a status, and rescues. It commits
+ * to the first whose response it accepts, and closes the others. */
+#include "base/log.h"
+#include "base/random.h"
+#include "pool/retry_budget.h"
+#include "proxy/exchange.h"
+
+static const struct attempt_events events;
+
+/* ---- Making attempts ---- */
+
+static void note_destination(struct exchange *exchange, const struct ticket *ticket) {
+    struct endpoint *earlier = exchange->endpoint;
+    exchange->endpoint = endpoint_enter(ticket->endpoint);
+    if (earlier)
+        endpoint_leave(earlier);
+    if (ticket->spilled && !exchange->spilled)
+        counter_add(&pool_slot(exchange->pool)->spilled, 1);
+    exchange->spilled |= ticket->spilled;
+}
+
+/* Returns NULL, or why no backend can take it. */
+static const char *make_attempt(struct exchange *exchange) {
+    struct attempt *attempt = attempt_new(exchange, &events);
+    if (pool_acquire(exchange->pool, &exchange->demand, &attempt->ticket) == REFUSED) {
+        const char *refusal = attempt->ticket.refusal;
+        attempt_close(attempt);
+        return refusal;
+    }
+    note_destination(exchange, &attempt->ticket);
+    attempt_start(attempt);
+    return NULL;
+}
+
+static bool is_get_or_head(struct slice method) {
+    return slice_equals(method, SLICE("GET")) || slice_equals(method, SLICE("HEAD"));
+}
+
+void exchange_attempt(struct exchange *exchange) {
+    struct demand *demand = &exchange->demand;
+    const struct private_connections *private = sign_in_connections(exchange->connection);
+    demand->key = buffer_bytes(&exchange->key.bytes);
+    demand->hash = demand->key.length ? key_hash(demand->key) : random_number();
+    demand->is_safe = is_get_or_head(exchange->request->method) && !private;
+    if (private)
+        demand->signed_in = private_connections_last(private, pool_slot(exchange->pool)->roster);
+    exchange->phase = PHASE_ATTEMPTING;
+
+    bool needs_key = !demand->key.length && !exchange->config->failover;
+    const char *refusal =
+        needs_key ? "the request has no key, and this pool needs one" : make_attempt(exchange);
+    if (refusal) {
+        exchange_log_failure(exchange, NULL, "", refusal);
+        exchange_give_up(exchange, needs_key ? 400 : 503, refusal);
+    }
+}
+
+/* ---- Further attempts ---- */
+
+static bool may_run_twice(const struct exchange *exchange) {
+    return !exchange->body.forgotten && exchange->body.length <= REPLAY_BODY_MAX &&
+           method_is_idempotent(exchange->request->method);
+}
+
+bool exchange_may_repeat(const struct exchange *exchange, const struct failure *failure) {
+    if (failure->responded)
+        return false;
+    return failure->unprocessed ? !exchange->body.forgotten
+                                : may_run_twice(exchange) && failure->cause != CAUSE_TIMEOUT;
+}
+
+void exchange_count_retry(struct exchange *exchange) {
+    counter_add(&pool_slot(exchange->pool)->retried, 1);
+    exchange->retries++;
+}
+
+static void rule_out(struct attempt *attempt) {
+    struct exchange *exchange = attempt->exchange;
+    uint64_t id = attempt_backend(attempt)->id;
+    if (!attempt->is_tried)
+        buffer_append(&exchange->tried, (struct slice){(const char *)&id, sizeof id});
+    attempt->is_tried = true;
+    exchange->demand.tried = (const void *)exchange->tried.block;
+    exchange->demand.tried_count = buffer_length(&exchange->tried) / sizeof id;
+}
+
+/* Returns whether another attempt is now under way. `budget` is RETRY_KINDS for one that is free. */
+static bool try_next(struct exchange *exchange, enum retry_kind budget) {
+    if (exchange->demand.tried_count > exchange->config->retries)
+        return false;
+    if (budget != RETRY_KINDS && !retry_budget_allows(exchange->pool, budget)) {
+        counter_add(&pool_slot(exchange->pool)->retries_denied, 1);
+        log_warning("pool %s: a request is not retried, since too many retries have failed",
+                    exchange->config->name);
+        return false;
+    }
+    if (make_attempt(exchange))
+        return false;
+    exchange->attempt->budget = budget;
+    exchange_count_retry(exchange);
+    return true;
+}
+
+static void charge_budget(const struct attempt *attempt) {
+    if (attempt->budget != RETRY_KINDS)
+        retry_budget_charge(attempt->exchange->pool, attempt->budget);
+}
+
+void exchange_rescue(struct exchange *exchange) {
+    struct attempt *waiting = exchange->attempt;
+    if (!attempt_backend(waiting)->frozen || !exchange->config->failover || !exchange->demand.is_safe ||
+        !exchange->body.ended || !may_run_twice(exchange))
+        return;
+    rule_out(waiting);
+    exchange->demand.is_rescue = true;
+    if (try_next(exchange, RETRY_KINDS))
+        counter_add(&pool_slot(exchange->pool)->rescued, 1);
+}
+
+/* ---- What becomes of them ---- */
+
+static void commit_to(struct attempt *winner) {
+    struct exchange *exchange = winner->exchange;
+    while (exchange->attempt != winner)
+        attempt_close(exchange->attempt);
+    while (winner->earlier)
+        attempt_close(winner->earlier);
+    if (exchange->endpoint != winner->ticket.endpoint)
+        note_destination(exchange, &winner->ticket);
+}
+
+/* Returns whether the response is dropped for another attempt's. */
+static bool retry_after_status(struct attempt *attempt) {
+    struct exchange *exchange = attempt->exchange;
+    charge_budget(attempt);
+    rule_out(attempt);
+    if (!may_run_twice(exchange) || attempt->dial.private ||
+        (attempt == exchange->attempt && !try_next(exchange, RETRY_AFTER_STATUS)))
+        return false;
+    attempt_close(attempt);
+    return true;
+}
+
+static void on_head(struct attempt *attempt, const struct head *response) {
+    struct exchange *exchange = attempt->exchange;
+    if (status_list_has(&exchange->config->retry_on, response->status) && retry_after_status(attempt))
+        return;
+    commit_to(attempt);
+    exchange_relay_head(attempt, response);
+}
+
+struct answer {
+    unsigned status;
+    const char *text;
+};
+
+/* The client is not told the detail, which may say more of the inside than it should know. */
+static struct answer answer_for(const struct attempt *attempt, const struct failure *failure) {
+    bool was_connecting = attempt->state == ATTEMPT_CONNECTING;
+    if (failure->cause == CAUSE_LOCAL)
+        return (struct answer){503, "the proxy is out of connections"};
+    if (attempt->ticket.last_resort && was_connecting)
+        return (struct answer){503, "no backend is in service"};
+    if (failure->cause == CAUSE_TIMEOUT)
+        return (struct answer){504, "the backend did not answer in time"};
+    return (struct answer){502, was_connecting ? "the backend cannot be reached"
+                                               : "the backend gave no valid response"};
+}
+
+static void on_failure(struct attempt *attempt, const struct failure *failure) {
+    struct exchange *exchange = attempt->exchange;
+    if (attempt->state == ATTEMPT_DONE ||
+        (exchange->phase == PHASE_TUNNEL && failure->cause == CAUSE_CLOSED)) {
+        exchange_finish(exchange);
+        return;
+    }
+    struct answer answer = answer_for(attempt, failure);
+    bool is_newest = attempt == exchange->attempt;
+    if (!failure->unprocessed)
+        charge_budget(attempt);
+    rule_out(attempt);
+    attempt_close(attempt);
+    exchange->demand.is_rescue = exchange->attempt != NULL;
+    if (is_newest && exchange_may_repeat(exchange, failure))
+        try_next(exchange, failure->unprocessed ? RETRY_KINDS : RETRY_AFTER_FAILURE);
+    if (exchange->attempt)
+        return;
+    exchange->failure = failure->detail;
+    exchange_give_up(exchange, answer.status, answer.text);
+}
+
+static const struct attempt_events events = {on_head, exchange_relay_data, exchange_relay_end, on_failure};
