@@ -24,6 +24,6 @@ executable(
   'programs/grpc.c',
   dependencies: [bench_common, dependency('libnghttp2').partial_dependency(compile_args: true)],
 )
-executable('generator', 'programs/generator.c', dependencies: bench_common)
+executable('generator', 'programs/generator.c', dependencies: [bench_common, cc.find_library('m')])
 executable('relay', 'programs/relay.c', dependencies: [bench_common, dependency('liburing')])
 executable('placement', 'placement.c', dependencies: placement_dep)

@@ -258,6 +258,14 @@ def test_chaos_during_reloads(lab, io, pair, seed, build):
     run_chaos(lab, pair, seed, 1000, build, changing_everything)
 
 
+@two_pairs
+def test_chaos_with_waiters(lab, io, pair, seed, build):
+    pool = {"max_inflight": 2, "load_floor": 1, "timeouts": {"queue": "2s"}}
+    _, proxy = run_chaos(lab, pair, seed, 1000, build, changing_everything, pool)
+    waits = proxy.pool()["waits"]
+    assert waits["now"] == 0 and waits["total"] > 50
+
+
 @contextlib.contextmanager
 def one_falling_sick(proxy, backends):
     """Each backend in turn has a sickness until it is taken out. A frozen one thaws as the rescues begin."""

@@ -105,11 +105,14 @@ def test_the_version_is_the_same_everywhere():
         assert set(re.findall(r"\bringway:(\d\S+)", (ROOT / file).read_text())) == {version}
 
 
-def start_recipe(lab, name, backends):
-    """The pool of that name in recipes.md, with the test's backends."""
+def recipe(name):
+    """The pool of that name in recipes.md."""
     pools = [tomllib.loads(text)["pools"] for text in toml_blocks(ROOT / "docs/recipes.md")]
-    pool = next(each[name] for each in pools if name in each)
-    return lab.start({"pools": {"web": {**pool, "backends": backends, "health": False}}})
+    return next(each[name] for each in pools if name in each)
+
+
+def start_recipe(lab, name, backends):
+    return lab.start({"pools": {"web": {**recipe(name), "backends": backends, "health": False}}})
 
 
 def test_the_cache_recipe_keeps_an_object_on_one_cache(lab):

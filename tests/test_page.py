@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import PATIENCE_SECONDS, wait_until
+from harness import PATIENCE_SECONDS, Gate, wait_until
 
 MARKUP = "<img src=x onerror=document.title='run'>"
 QUICK = {"interval": "50ms"}
@@ -231,3 +231,15 @@ def test_the_page_shows_an_ejection_and_a_pool_that_fails_open(lab, page):
     assert any("status 503 · next trial in" in text for text in page.each("#backends .state small"))
     assert page.each("#pools .badge") == ["1 ejected"]
     assert page.each("#notices b") == ["The pool is failing open"]
+
+
+def test_the_page_shows_waiters(lab, page):
+    gate = Gate()
+    proxy = lab.proxy([lab.backend(gate)], {"max_inflight": 1, "failover": False, "timeouts": {"queue": "1m"}})
+    for _ in range(3):
+        proxy.client().send_request(key="k")
+    page.open(proxy)
+    wait_until(lambda: page.each("#waits")[0].startswith("2 waiting for a place. 0 have waited"))
+    assert "2 waiting" in page.each("#backends .name small")[0]
+    gate.open()
+    wait_until(lambda: page.each("#waits")[0].startswith("0 waiting for a place. 2 have waited, for "))

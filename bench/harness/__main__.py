@@ -39,8 +39,9 @@ def run(options: Options, folder: Path) -> list[str]:
     if options.benchmark == "speed":
         return run_speed(options, folder)
     proxies = options.choose(STUDIES[options.benchmark][1])
-    study = run_affinity if options.benchmark == "affinity" else run_faults
-    return study(options.rows, proxies, options.rounds, options.markdown, folder)
+    if options.benchmark == "faults":
+        return run_faults(options.rows, proxies, options.rounds, options.markdown, folder)
+    return run_affinity(options.rows, proxies, options.rounds, options.markdown, folder, options.trace)
 
 
 def main() -> int:

@@ -23,6 +23,7 @@ class Seen:
     p99_us: float
     errors: int
     faults: list[str]
+    mean_us: float = math.nan  # Only the built-in generator tells.
 
 
 class Generator(ABC):
@@ -76,7 +77,7 @@ class Own(Generator):
         self.process = Process(own_program(
             "generator", port=job.port, connections=traffic.connections, heads=write_heads(job, keys),
             upload=traffic.upload, body=traffic.body, requests=requests, rate=traffic.rate,
-            reconnect=traffic.reconnect, websocket=traffic.protocol == "websocket",
+            poisson=traffic.poisson, reconnect=traffic.reconnect, websocket=traffic.protocol == "websocket",
             tls=traffic.tls, cipher=TLS_CIPHER, group=TLS_GROUP,
         ))
 
@@ -90,7 +91,8 @@ class Own(Generator):
     def finish(self) -> Seen:
         result = json.loads(self.process.finish(SECONDS_FOR_COUNTED_RUN))
         faults = [f"{result['errors']} errors, first {result['first_error']}"] if result["errors"] else []
-        return Seen(result["p50_ns"] / 1000, result["p99_ns"] / 1000, result["errors"], faults)
+        return Seen(result["p50_ns"] / 1000, result["p99_ns"] / 1000, result["errors"], faults,
+                    result["mean_ns"] / 1000)
 
 
 def http2_url(job: Job, key: int) -> str:

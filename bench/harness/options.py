@@ -31,6 +31,7 @@ class Options:
     own_generator: bool
     perf: bool
     markdown: bool
+    trace: Path | None
 
     def choose(self, proxies: Sequence[Proxy]) -> list[Proxy]:
         """Those that were asked for, each ringway followed by the build that it is compared with."""
@@ -72,6 +73,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--compare", type=program, metavar="PROGRAM", help="run this second build beside each ringway")
     add("--own-generator", action="store_true", help="use the cheaper built-in generator in place of wrk")
     add("--perf", action="store_true", help="after each row, profile ringway in one more trial")
+    add("--trace", type=Path, metavar="FILE", help="the traffic of the `trace` rows, which otherwise do not run")
     add("--markdown", action="store_true", help="print the tables as Markdown")
     return parser
 
@@ -98,7 +100,9 @@ def parse_options() -> Options:
     rounds = given.rounds if given.rounds is not None else 1 if study else 5
     if rounds < 1 or not 0.1 <= given.seconds <= 600:
         parser.error("--rounds must be at least 1, and --seconds from 0.1 to 600")
+    if given.trace and not given.trace.is_file():
+        parser.error(f"{given.trace} is not a file")
     if study and given.perf:
         parser.error("--perf is for the speed rows")
     return Options(given.benchmark, rows, proxies, rounds, given.seconds, given.ringway, given.compare,
-                   given.own_generator, given.perf, given.markdown)
+                   given.own_generator, given.perf, given.markdown, given.trace)

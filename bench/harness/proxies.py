@@ -86,7 +86,10 @@ class Ringway(Proxy):
               for host, prefix in map(route, range(traffic.routes))),
             f'[pools.web]\nkey = "{key}"',
             when(traffic.protocol == "grpc", 'protocol = "http2"'),
-            f"backends = {json.dumps([f'{HOST}:{port}' for port in job.backend_ports])}",
+            "backends = [",
+            *(f'{{ name = "{traffic.names}{number}", address = "{HOST}:{port}" }},' if traffic.names
+              else f'"{HOST}:{port}",' for number, port in enumerate(job.backend_ports)),
+            "]",
             *self.pool_lines,
         ]
         return [self.program, "run", job.write("ringway.toml", lines)]

@@ -40,11 +40,13 @@ class Traffic:
     streams: int = 1
     reconnect: bool = False
     rate: int = 0  # Requests a second. With 0, each follows the response to the last.
+    poisson: bool = False
     body: int = KIB
     upload: int = 0
     cookie_bytes: int = 0
     backends: int = 8
     routes: int = 0
+    names: str = ""  # What ringway's backends' names start with, to fix its ring. By default their addresses.
 
     @property
     def is_http2(self) -> bool:

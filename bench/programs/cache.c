@@ -1,5 +1,6 @@
 /* A backend that is a cache. Arguments: keys (they run from 0), cache_keys (how many it keeps), hit_us,
- * miss_us, and slots (how many requests it works on at once, while the others wait). */
+ * miss_us, slots (how many requests it works on at once, while the others wait), and slowdown (how many times
+ * as long the first backend takes). */
 #include <err.h>
 
 #include "backend.h"
@@ -12,19 +13,31 @@ struct cache {
     uint64_t key_count, room;
     struct list waiting;
     uint64_t inflight, slots;
+    struct lane *lanes; /* For a hit and a miss. */
 };
 
 /* All the requests in a lane take equally long, so they end in the order in which they began. */
 static struct lane {
     struct list requests;
     uint64_t delay_ns;
-} hits = {.requests = {&hits.requests, &hits.requests}},
-  misses = {.requests = {&misses.requests, &misses.requests}};
+} lanes[4];
+
+static size_t lane_count;
+
+static struct lane *add_lanes(uint64_t slowdown) {
+    struct lane *pair = &lanes[lane_count];
+    lane_count += 2;
+    pair[0].delay_ns = argument_number("hit_us") * NS_PER_US * slowdown;
+    pair[1].delay_ns = argument_number("miss_us") * NS_PER_US * slowdown;
+    list_init(&pair[0].requests);
+    list_init(&pair[1].requests);
+    return pair;
+}
 
 struct cache *cache_new(void) {
-    hits.delay_ns = argument_number("hit_us") * NS_PER_US;
-    misses.delay_ns = argument_number("miss_us") * NS_PER_US;
     struct cache *cache = memory_new(1, sizeof *cache);
+    cache->lanes =
+        lane_count == COUNT_OF(lanes) ? &lanes[2] : add_lanes(lane_count ? 1 : argument_number("slowdown"));
     cache->key_count = argument_number("keys");
     cache->room = argument_number("cache_keys");
     cache->slots = argument_number("slots");
@@ -53,7 +66,7 @@ static bool cache_touch(struct cache *cache, uint64_t key) {
 static void begin_work(struct connection *connection) {
     bool hit = cache_touch(connection->backend->cache, connection->key);
     connection->backend->counters->misses += !hit;
-    struct lane *lane = hit ? &hits : &misses;
+    struct lane *lane = &connection->backend->cache->lanes[!hit];
     connection->due_ns = clock_ns() + lane->delay_ns;
     list_append(&lane->requests, &connection->queue);
 }
@@ -88,8 +101,10 @@ static void lane_answer(struct lane *lane, uint64_t now_ns) {
 }
 
 uint64_t caches_answer(void) {
-    uint64_t now_ns = clock_ns();
-    lane_answer(&hits, now_ns);
-    lane_answer(&misses, now_ns);
-    return SMALLER(lane_due_ns(&hits), lane_due_ns(&misses));
+    uint64_t now_ns = clock_ns(), due_ns = UINT64_MAX;
+    for (size_t i = 0; i < lane_count; i++)
+        lane_answer(&lanes[i], now_ns);
+    for (size_t i = 0; i < lane_count; i++)
+        due_ns = SMALLER(due_ns, lane_due_ns(&lanes[i]));
+    return due_ns;
 }

@@ -6,6 +6,7 @@
  *   body         bytes that each response must have
  *   requests     stop after this many; otherwise SIGINT stops it
  *   rate         requests a second, each timed from when it was due; otherwise one follows another
+ *   poisson=1    with `rate`: they come at random, and not evenly
  *   reconnect=1  one request on each connection
  *   websocket=1  upgrade, then count each echoed message as a request
  *   tls=1        with `cipher` and `group`: TLS 1.3, and every handshake must be a full one
@@ -14,6 +15,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -36,13 +38,14 @@ struct client {
 static struct {
     uint16_t port;
     uint64_t body, requests, rate;
-    bool reconnect, websocket;
+    bool poisson, reconnect, websocket;
     SSL_CTX *tls;
     struct slice *heads, upload, message;
     size_t head_count;
 } plan;
 
 static struct {
+    double next_ns; /* From the start, under a `rate`. */
     uint64_t start_ns, begun, ended, errors;
     const char *first_error;
     struct buffer latencies_ns; /* Of uint64_t. */
@@ -156,7 +159,7 @@ static void client_connect(struct client *client) {
 static uint64_t begin_requests(void) {
     while (!list_is_empty(&run.idle) && (!plan.requests || run.begun < plan.requests)) {
         uint64_t now_ns = clock_ns();
-        uint64_t due_ns = plan.rate ? run.start_ns + run.begun * NS_PER_SECOND / plan.rate : now_ns;
+        uint64_t due_ns = plan.rate ? run.start_ns + (uint64_t)run.next_ns : now_ns;
         if (due_ns > now_ns)
             return due_ns;
         struct client *client = CONTAINER_OF(list_pop(&run.idle), struct client, idle);
@@ -168,6 +171,8 @@ static uint64_t begin_requests(void) {
         else
             wire_send(&client->wire, plan.heads[run.begun % plan.head_count], plan.upload);
         run.begun++;
+        if (plan.rate)
+            run.next_ns += (plan.poisson ? -log(1 - drand48()) : 1) * NS_PER_SECOND / (double)plan.rate;
     }
     return UINT64_MAX;
 }
@@ -214,10 +219,13 @@ static void print_result(void) {
     if (!count)
         errx(1, "no response came");
     qsort(latencies_ns, count, sizeof *latencies_ns, compare_numbers);
+    uint64_t sum_ns = 0;
+    for (size_t i = 0; i < count; i++)
+        sum_ns += latencies_ns[i];
     printf("{\"errors\": %" PRIu64 ", \"first_error\": \"%s\", \"p50_ns\": %" PRIu64 ", \"p99_ns\": %" PRIu64
-           "}\n",
+           ", \"mean_ns\": %" PRIu64 "}\n",
            run.errors, run.errors ? run.first_error : "", latencies_ns[count / 2],
-           latencies_ns[count * 99 / 100]);
+           latencies_ns[count * 99 / 100], sum_ns / count);
 }
 
 static void on_signal(int number) {
@@ -235,6 +243,7 @@ int main(int count, char **arguments) {
     plan.body = argument_number("body");
     plan.requests = argument_number("requests");
     plan.rate = argument_number("rate");
+    plan.poisson = argument_number("poisson");
     plan.reconnect = argument_number("reconnect");
     plan.websocket = argument_number("websocket");
     plan.tls = argument_number("tls") ? tls_context_new() : NULL;

@@ -20,13 +20,14 @@ UNIT_PACKAGES=(check)
 SYSTEM_PACKAGES=(
     clang libclang-rt-dev
     python3-pytest python3-pytest-xdist python3-cryptography python3-grpcio python3-h2
-    python3-jsonschema python3-kazoo python3-websockets python3-yaml
+    python3-aiohttp python3-jsonschema python3-kazoo python3-socketio python3-websockets python3-yaml
     apache2-utils chromium curl gunicorn nghttp2-client nodejs openssl wget
     dnsmasq-base groff-base iproute2 nftables util-linux zookeeper
 )
 
 # PACKAGE:PROGRAM. Installing one of these would start a service, so its program alone is unpacked.
-SYSTEM_SERVERS=(etcd-server:usr/bin/etcd haproxy:usr/sbin/haproxy nginx:usr/sbin/nginx)
+SYSTEM_SERVERS=(etcd-server:usr/bin/etcd haproxy:usr/sbin/haproxy nginx:usr/sbin/nginx
+    varnish:usr/sbin/varnishd)
 
 if [[ $(os_release VERSION_ID) == 12 ]]; then
     SYSTEM_SERVERS+=(prometheus:usr/bin/promtool)

@@ -18,23 +18,46 @@ static json_t *name_of(const struct roster_entry *entry) {
 static json_t *explain(const struct pick *pick, const struct roster_entry *owner, struct slice key) {
     if (!pick->entry || !owner)
         return text_json(pick->refusal);
-    if (pick->last_resort)
+    if (pick->notes.is_pinned)
+        return pick->entry == owner ? json_null() : text_json("the cookie pins it");
+    if (pick->notes.last_resort)
         return text_json("no backend is in service, so each is tried in order");
     if (pick->entry == owner)
         return json_null();
     if (backend_serves(owner->backend, ringway_ramp_position(key.data, key.length)))
-        return text_json("owner is at capacity");
+        return text_json(!pick->notes.spilled ? "a change of weight has yet to reach it"
+                         : pick->notes.spread ? "the key is hot, and gives way"
+                                              : "owner is at capacity");
     return json_sprintf("owner is %s%s", backend_state_name(backend_state(owner->backend)),
-                        pick->spilled ? ", and the next in service is at capacity" : "");
+                        pick->notes.spilled ? ", and the next in service is at capacity" : "");
+}
+
+/* Backups come after all others. */
+static size_t order_of(const struct roster *roster, struct slice key, size_t choices[static ORDER_MAX]) {
+    size_t backups = 0, count = 0;
+    for (size_t i = 0; i < roster->count; i++)
+        backups += roster->entries[i].backup;
+    size_t *all = memory_new(ORDER_MAX + backups, sizeof *all);
+    size_t found = ringway_order(roster->placement, key.data, key.length, all, ORDER_MAX + backups);
+    for (int backup = 0; backup < 2; backup++)
+        for (size_t i = 0; i < found && count < ORDER_MAX; i++)
+            if (roster->entries[all[i]].backup == backup)
+                choices[count++] = all[i];
+    free(all);
+    return count;
 }
 
 json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_digest) {
     const struct roster *roster = pool->roster;
     size_t choices[ORDER_MAX];
-    size_t count = ringway_order(roster->placement, key.data, key.length, choices, COUNT_OF(choices));
+    size_t count = order_of(roster, key, choices);
     const struct roster_entry *owner = count ? &roster->entries[choices[0]] : NULL;
-    struct pick pick = pick_backend(pool->pool, roster,
-                                    &(struct demand){.key = key, .hash = key_hash(key), .is_preview = true});
+    struct pick pick = pick_backend(
+        pool->pool, roster,
+        &(struct demand){.kind = config_pins_sessions(pool->config) ? DEMAND_SESSION : DEMAND_PLAIN,
+                         .key = key,
+                         .hash = key_hash(key),
+                         .is_preview = true});
 
     json_t *order = json_array(), *object = json_object();
     for (size_t i = 0; i < count; i++)

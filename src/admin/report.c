@@ -43,11 +43,15 @@ static void note_counters(struct pool_report *noted, const struct pool_slot *slo
     noted->retried = COUNTER_SUM(slots, retried);
     noted->rescued = COUNTER_SUM(slots, rescued);
     noted->retries_denied = COUNTER_SUM(slots, retries_denied);
+    noted->spread = COUNTER_SUM(slots, spread);
+    noted->waiting = COUNTER_SUM(slots, waiting);
+    noted->queue_refusals = COUNTER_SUM(slots, queue_refusals);
     noted->keyless = COUNTER_SUM(slots, keyless);
     for (size_t i = 0; i < STATUS_CLASSES; i++)
         noted->own_responses[i] = COUNTER_SUM(slots, own_responses[i]);
     for (unsigned i = 0; i < thread_count; i++) {
         note_histogram(&noted->first_byte, &slots[i].first_byte);
+        note_histogram(&noted->wait, &slots[i].wait);
         note_histogram(&noted->duration, &slots[i].duration);
     }
 }
@@ -58,7 +62,18 @@ static void note_hot_keys(struct pool_report *noted, const struct admin_pool *po
     for (size_t i = 0; i < noted->hot_key_count; i++) {
         if (!config_shows_keys(pool->config))
             top[i].length = 0;
-        noted->hot_keys[i] = (struct hot_key_report){top[i], RINGWAY_NONE};
+        noted->hot_keys[i] = (struct hot_key_report){top[i], RINGWAY_NONE, 1};
+    }
+    bool is_busy = is_still_busy(COUNTER_MAX(pool->pool->slots, busy_ms));
+    for (size_t member = 0; member < pool->roster->count; member++) {
+        const struct backend *backend = pool->roster->entries[member].backend;
+        for (struct hot_key_report *hot = noted->hot_keys; hot < noted->hot_keys + noted->hot_key_count;
+             hot++) {
+            if (hot->key.owner_id != backend->id)
+                continue;
+            hot->owner = member;
+            hot->spread = is_busy ? pick_spread(pool->pool, pool->roster, backend, hot->key.hash) : 1;
+        }
     }
 }
 
@@ -80,15 +95,18 @@ static void note_health(struct report *report, struct backend_report *noted, con
 static void note_backends(struct report *report, struct pool_report *noted, const struct admin_pool *pool) {
     noted->backend_count = pool->roster->count;
     noted->backends = keep_array(report, noted->backend_count, sizeof *noted->backends);
-    noted->ranges = keep_array(report, noted->backend_count, sizeof *noted->ranges);
+    noted->service.ranges = keep_array(report, noted->backend_count, sizeof(struct service_range));
+    service_state_read(&noted->service, pool->roster);
     for (size_t i = 0; i < noted->backend_count; i++) {
         const struct roster_entry *entry = &pool->roster->entries[i];
         uint32_t capacity = pick_capacity(pool->pool, pool->roster, entry);
-        noted->ranges[i] = service_range_of(entry);
         noted->backends[i] = (struct backend_report){
             .state = backend_state(entry->backend),
             .capacity = capacity == UINT32_MAX ? INFINITY : (double)capacity,
             .inflight = entry->backend->inflight,
+            .idle = entry->backend->idle,
+            .waiting = entry->backend->waiting,
+            .backup = entry->backup,
         };
         note_health(report, &noted->backends[i], entry->backend);
     }
@@ -102,7 +120,6 @@ static void note_pool(struct report *report, struct pool_report *noted, const st
     noted->discovery.last_error = keep_text(report, pool->discovery.last_error);
     noted->roster = roster_hold(pool->roster);
     noted->failing_open = pool->failing_open;
-    noted->failover = pool->config->failover;
     note_counters(noted, pool->pool->slots);
     note_hot_keys(noted, pool);
     note_backends(report, noted, pool);
@@ -146,15 +163,13 @@ static void complete_backend(struct report *report, struct pool_report *pool, si
     backend->connects = COUNTER_SUM(counters, connects);
     for (size_t i = 0; i < STATUS_CLASSES; i++)
         backend->responses[i] = COUNTER_SUM(counters, responses[i]);
-    for (size_t i = 0; i < pool->hot_key_count; i++)
-        if (pool->hot_keys[i].key.owner_id == entry->backend->id)
-            pool->hot_keys[i].owner = index;
 }
 
 static uint64_t shares_signature(const struct pool_report *pool) {
-    uint64_t signature = pool->roster->fingerprint + pool->failover;
+    uint64_t signature = XXH3_64bits_withSeed(pool->service.earlier_from, sizeof pool->service.earlier_from,
+                                              pool->roster->fingerprint + pool->roster->rules.failover);
     for (size_t i = 0; i < pool->backend_count; i++) {
-        const struct service_range *range = &pool->ranges[i];
+        const struct service_range *range = &pool->service.ranges[i];
         uint64_t facts[] = {pool->roster->entries[i].backend->id, range->from, range->to, range->stands_in};
         signature = XXH3_64bits_withSeed(facts, sizeof facts, signature);
     }
@@ -171,7 +186,7 @@ static void complete_shares(struct pool_report *pool, const struct pool_report *
         return;
     }
     double *shares = memory_new(pool->backend_count, sizeof *shares);
-    shares_compute(pool->roster, pool->ranges, pool->failover, shares);
+    shares_compute(pool->roster, &pool->service, shares);
     for (size_t i = 0; i < pool->backend_count; i++)
         pool->backends[i].share = shares[i];
     free(shares);

@@ -19,6 +19,8 @@ struct backend_report {
     const char *outlier_reason; /* NULL while its standing is good. */
     uint64_t ejected_for_ms;    /* What is left of an ejection. */
     uint64_t ejections, is_suspect;
+    bool backup;
+    uint64_t idle, waiting;
     double weight, share;
     double capacity; /* Infinite if there is no bound. */
     uint64_t points, inflight, tunnels, requests, failures, connects;
@@ -28,6 +30,7 @@ struct backend_report {
 struct hot_key_report {
     struct hot_key key; /* Its `length` is 0 unless the pool shows its keys now. */
     size_t owner;       /* Its index, or RINGWAY_NONE if it has left the pool. */
+    size_t spread;      /* Over how many backends, now. */
 };
 
 struct histogram_report {
@@ -39,10 +42,10 @@ struct pool_report {
     char fingerprint[17];
     struct discovery_status discovery;
     uint64_t inflight, tunnels, requests, spilled, retried, keyless;
-    uint64_t rescued, retries_denied;
+    uint64_t rescued, retries_denied, spread, waiting, queue_refusals;
     const char *failing_open;
     uint64_t own_responses[STATUS_CLASSES];
-    struct histogram_report first_byte, duration;
+    struct histogram_report first_byte, duration, wait;
     struct hot_key_report hot_keys[HOT_KEYS_SHOWN];
     size_t hot_key_count;
     struct backend_report *backends;
@@ -50,8 +53,7 @@ struct pool_report {
 
     /* For making it. */
     struct roster *roster;
-    struct service_range *ranges;
-    bool failover;
+    struct service_state service;
     uint64_t shares_signature; /* Equal signatures mean equal shares. */
 };
 

@@ -8,11 +8,21 @@ enum {
     BANDS_MAX = 4,
 };
 
-struct service_range service_range_of(const struct roster_entry *entry) {
+static struct service_range range_of(const struct roster_entry *entry) {
     const struct backend *backend = entry->backend;
-    if (entry->problem)
-        return (struct service_range){0};
-    return (struct service_range){backend->serves_from, backend->serves_to, backend_is_fit(backend)};
+    bool is_fit = backend_is_fit(backend);
+    if (entry->problem || entry->backup)
+        return (struct service_range){.stands_in =
+                                          is_fit && !entry->problem ? STANDS_IN_AS_BACKUP : STANDS_IN_NEVER};
+    return (struct service_range){backend->serves_from, backend->serves_to,
+                                  is_fit ? STANDS_IN_FIRST : STANDS_IN_NEVER};
+}
+
+void service_state_read(struct service_state *state, const struct roster *roster) {
+    for (size_t i = 0; i < roster->count; i++)
+        state->ranges[i] = range_of(&roster->entries[i]);
+    for (size_t i = 0; i < EARLIER_WEIGHTS_MAX; i++)
+        state->earlier_from[i] = i < roster->earlier_count ? roster->earlier[i].from : RAMP_END;
 }
 
 static unsigned nearest_step(uint32_t position, unsigned steps) {
@@ -20,11 +30,14 @@ static unsigned nearest_step(uint32_t position, unsigned steps) {
 }
 
 /* Marks the steps at which a band ends, and returns how many there are. */
-static unsigned mark_bands(const struct service_range *ranges, size_t count, unsigned steps, bool *ends) {
+static unsigned mark_bands(const struct service_state *state, size_t count, unsigned steps, bool *ends) {
+    const struct service_range *ranges = state->ranges;
     memset(ends, 0, steps * sizeof *ends);
     ends[steps] = true;
     for (size_t i = 0; i < count; i++)
         ends[nearest_step(ranges[i].from, steps)] = ends[nearest_step(ranges[i].to, steps)] = true;
+    for (size_t i = 0; i < EARLIER_WEIGHTS_MAX; i++)
+        ends[nearest_step(state->earlier_from[i], steps)] = true;
     unsigned bands = 0;
     for (unsigned step = 1; step <= steps; step++)
         bands += ends[step];
@@ -35,29 +48,33 @@ static unsigned mark_bands(const struct service_range *ranges, size_t count, uns
 static void mark_serving(const struct service_range *ranges, size_t count, unsigned steps, unsigned end,
                          bool *serving) {
     bool any = false;
+    unsigned stands_in = STANDS_IN_AS_BACKUP;
     for (size_t i = 0; i < count; i++) {
         serving[i] = nearest_step(ranges[i].from, steps) < end && end <= nearest_step(ranges[i].to, steps);
         any |= serving[i];
+        stands_in = LARGER(stands_in, ranges[i].stands_in);
     }
     for (size_t i = 0; i < count && !any; i++)
-        serving[i] = ranges[i].stands_in;
+        serving[i] = ranges[i].stands_in == stands_in;
 }
 
-void shares_compute(const struct roster *roster, const struct service_range *ranges, bool failover,
-                    double *shares) {
+void shares_compute(const struct roster *roster, const struct service_state *state, double *shares) {
     size_t count = roster->count;
     bool ends[FINEST_STEPS + 1], *serving = memory_new(count, sizeof *serving);
     double *band_shares = memory_new(count, sizeof *band_shares);
     unsigned steps = FINEST_STEPS;
-    while (mark_bands(ranges, count, steps, ends) > BANDS_MAX)
+    while (mark_bands(state, count, steps, ends) > BANDS_MAX)
         steps /= 2;
 
     memset(shares, 0, count * sizeof *shares);
     for (unsigned start = 0, end = 1; end <= steps; end++) {
         if (!ends[end])
             continue;
-        mark_serving(ranges, count, steps, end, serving);
-        ringway_shares(roster->placement, failover ? serving : NULL, band_shares);
+        size_t lag = 0;
+        while (lag < EARLIER_WEIGHTS_MAX && nearest_step(state->earlier_from[lag], steps) < end)
+            lag++;
+        mark_serving(state->ranges, count, steps, end, serving);
+        ringway_shares(roster_placement(roster, lag), roster->rules.failover ? serving : NULL, band_shares);
         for (size_t i = 0; i < count; i++)
             shares[i] += serving[i] ? band_shares[i] * (end - start) / steps : 0;
         start = end;

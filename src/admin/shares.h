@@ -3,14 +3,21 @@
 
 #include "pool/roster.h"
 
-/* What decides a backend's share, as it was at one moment. */
+/* What decides a backend's share. */
 struct service_range {
     uint32_t from, to; /* The ramp positions that it serves. */
-    bool stands_in;    /* It takes the keys that no backend in service does. */
+    /* Who takes the keys that no backend in service does: those with the highest value, unless that is 0. */
+    enum { STANDS_IN_NEVER, STANDS_IN_AS_BACKUP, STANDS_IN_FIRST } stands_in;
 };
 
-struct service_range service_range_of(const struct roster_entry *entry);
+/* All that decides a pool's shares, as it was at one moment. */
+struct service_state {
+    struct service_range *ranges; /* For each entry. */
+    uint32_t earlier_from[EARLIER_WEIGHTS_MAX];
+};
+
+/* `state->ranges` must have room. */
+void service_state_read(struct service_state *state, const struct roster *roster);
 
 /* Writes a share for each entry. It walks the whole ring, perhaps several times; any thread may call it. */
-void shares_compute(const struct roster *roster, const struct service_range *ranges, bool failover,
-                    double *shares);
+void shares_compute(const struct roster *roster, const struct service_state *state, double *shares);

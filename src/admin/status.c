@@ -69,9 +69,19 @@ static json_t *describe_hot_key(const struct pool_report *pool, const struct hot
     json_object_set_new(object, "form", text_json(form));
     json_object_set_new(object, "truncated", json_boolean(text.length < hot->key.length));
     json_object_set_new(object, "share", number_json(hot->key.share));
+    json_object_set_new(object, "spread", count_json(hot->spread));
     json_object_set_new(object, "owner",
                         text_json(hot->owner == RINGWAY_NONE ? NULL : pool->backends[hot->owner].name));
     return object;
+}
+
+static json_t *describe_waits(const struct pool_report *pool) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < LATENCY_BUCKETS; i++)
+        total += pool->wait.buckets[i];
+    uint64_t mean_us = total ? pool->wait.sum_us / total : 0;
+    return json_pack("{so so so so}", "now", count_json(pool->waiting), "total", count_json(total), "mean_ms",
+                     number_json((double)mean_us / 1000), "refused", count_json(pool->queue_refusals));
 }
 
 static json_t *describe_pool(const struct pool_report *pool) {
@@ -87,6 +97,8 @@ static json_t *describe_pool(const struct pool_report *pool) {
     json_object_set_new(object, "spilled", count_json(pool->spilled));
     json_object_set_new(object, "retried", count_json(pool->retried));
     json_object_set_new(object, "keyless", count_json(pool->keyless));
+    json_object_set_new(object, "spread", count_json(pool->spread));
+    json_object_set_new(object, "waits", describe_waits(pool));
     json_object_set_new(object, "rescued", count_json(pool->rescued));
     json_object_set_new(object, "retries_denied", count_json(pool->retries_denied));
     json_object_set_new(object, "failing_open", text_json(pool->failing_open));
@@ -113,11 +125,14 @@ static json_t *describe_backend(const struct backend_report *backend) {
     json_object_set_new(object, "name", text_json(backend->name));
     json_object_set_new(object, "address", text_json(backend->address));
     json_object_set_new(object, "weight", number_json(backend->weight));
+    json_object_set_new(object, "backup", json_boolean(backend->backup));
     json_object_set_new(object, "vnodes", count_json(backend->points));
     json_object_set_new(object, "share", number_json(backend->share));
     json_object_set_new(object, "state", text_json(backend_state_name(backend->state)));
     json_object_set_new(object, "reason", text_json(backend->reason));
     json_object_set_new(object, "inflight", count_json(backend->inflight));
+    json_object_set_new(object, "idle", count_json(backend->idle));
+    json_object_set_new(object, "waiting", count_json(backend->waiting));
     json_object_set_new(object, "capacity", number_json(backend->capacity));
     json_object_set_new(object, "tunnels", count_json(backend->tunnels));
     json_object_set_new(object, "requests", count_json(backend->requests));

@@ -9,3 +9,12 @@ uint64_t counter_sum(const counter *first, uint64_t stride) {
         sum += counter_read(first + i * stride / sizeof *first);
     return sum;
 }
+
+uint64_t counter_max(const counter *first, uint64_t stride) {
+    uint64_t most = 0;
+    for (unsigned i = 0; i < thread_count; i++) {
+        uint64_t value = counter_read(first + i * stride / sizeof *first);
+        most = value > most ? value : most;
+    }
+    return most;
+}

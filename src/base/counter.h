@@ -26,5 +26,7 @@ static inline void counter_add(counter *count, int64_t amount) {
 
 /* Adds up one counter over an array with an element for each thread. */
 #define COUNTER_SUM(array, member) counter_sum(&(array)[0].member, sizeof((array)[0]))
+#define COUNTER_MAX(array, member) counter_max(&(array)[0].member, sizeof((array)[0]))
 
 uint64_t counter_sum(const counter *first, uint64_t stride);
+uint64_t counter_max(const counter *first, uint64_t stride);

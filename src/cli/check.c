@@ -13,7 +13,7 @@ static double *backend_shares(const struct preview *preview) {
     double *shares = memory_new(pool->backends.count, sizeof *shares);
     ringway_shares(preview->placement, NULL, shares);
     for (size_t i = pool->backends.count, member = preview->count; i-- > 0;)
-        shares[i] = preview_serves(pool, &pool->backends.items[i]) ? shares[--member] : 0;
+        shares[i] = preview_serves(preview, &pool->backends.items[i]) ? shares[--member] : 0;
     return shares;
 }
 
@@ -34,7 +34,8 @@ static void print_pool(const struct preview *preview, const double *shares) {
                       percent_of(shares[i]).text);
         if (strcmp(backend->name, backend->address.text) != 0)
             buffer_format(&output, "  at %s", backend->address.text);
-        buffer_format(&output, "%s\n", backend->drain ? "  draining" : "");
+        buffer_format(&output, "%s%s\n", backend->backup ? "  backup" : "",
+                      backend->drain ? "  draining" : "");
     }
     output_notes(preview->notes);
     buffer_append(&output, SLICE("\n"));
@@ -46,9 +47,10 @@ static json_t *describe_pool(const struct preview *preview, const double *shares
     for (size_t i = 0; i < pool->backends.count; i++) {
         const struct member_config *backend = &pool->backends.items[i];
         json_int_t points = (json_int_t)ringway_points(&pool->placement, backend->weight);
-        json_array_append_new(backends, json_pack("{ss ss sf sI sf sb}", "name", backend->name, "address",
+        json_array_append_new(backends, json_pack("{ss ss sf sI sf sb sb}", "name", backend->name, "address",
                                                   backend->address.text, "weight", backend->weight, "vnodes",
-                                                  points, "share", shares[i], "drain", backend->drain));
+                                                  points, "share", shares[i], "drain", backend->drain,
+                                                  "backup", backend->backup));
     }
     return json_pack("{ss so so sO}", "algorithm", config_algorithm_name(pool->placement.algorithm),
                      "fingerprint", json_sprintf("%016" PRIx64, preview->fingerprint), "backends", backends,

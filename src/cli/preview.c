@@ -3,18 +3,20 @@
 #include "base/memory.h"
 #include "base/syntax.h"
 
-bool preview_serves(const struct pool_config *pool, const struct member_config *backend) {
-    return !backend->drain || !pool->failover;
+bool preview_serves(const struct preview *preview, const struct member_config *backend) {
+    return (!backend->drain || !preview->pool->failover) && backend->backup == preview->has_only_backups;
 }
 
 static json_t *write_notes(const struct pool_config *pool) {
-    const char *hostname = NULL, *draining = NULL;
+    const char *hostname = NULL, *draining = NULL, *backup = NULL;
     for (size_t i = pool->backends.count; i-- > 0;) {
         const struct member_config *backend = &pool->backends.items[i];
         if (backend->address.kind == ADDRESS_HOSTNAME)
             hostname = backend->address.text;
         if (backend->drain)
             draining = backend->name;
+        if (backend->backup)
+            backup = backend->name;
     }
 
     json_t *notes = json_array();
@@ -30,6 +32,13 @@ static json_t *write_notes(const struct pool_config *pool) {
         json_array_append_new(notes, json_sprintf("with failover = false a draining backend such as %s keeps "
                                                   "its keys, and their requests get 503",
                                                   draining));
+    if (backup)
+        json_array_append_new(
+            notes, json_sprintf("a backup such as %s is left out here unless all others drain", backup));
+    if (draining && config_pins_sessions(pool))
+        json_array_append_new(
+            notes,
+            json_sprintf("a draining backend such as %s keeps its sessions until they go quiet", draining));
     return notes;
 }
 
@@ -52,14 +61,21 @@ void preview_open(struct preview *preview, const struct pool_config *pool) {
         members[i] = (struct ringway_member){backends[i].name, backends[i].weight, backends[i].id};
     uint64_t fingerprint = config_fingerprint(pool, members, total);
 
+    *preview = (struct preview){.pool = pool, .has_only_backups = true};
+    for (size_t i = 0; i < total; i++) {
+        fingerprint += backup_fingerprint(&backends[i]);
+        preview->has_only_backups &= backends[i].backup || (backends[i].drain && pool->failover);
+    }
+
     /* Leaving a backend out gives the same answers as stepping over it. */
     for (size_t i = 0; i < total; i++)
-        if (preview_serves(pool, &backends[i]))
+        if (preview_serves(preview, &backends[i]))
             members[count++] = members[i];
 
     bool has_one_part = pool->keys.count == 1 && pool->keys.items[0].parts.count == 1;
     *preview = (struct preview){
         .pool = pool,
+        .has_only_backups = preview->has_only_backups,
         .members = members,
         .count = count,
         .placement = memory_check(ringway_placement_new(&pool->placement, members, count)),

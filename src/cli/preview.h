@@ -13,6 +13,7 @@ struct preview {
     uint64_t fingerprint;
     json_t *notes; /* Sentences on where a running proxy may differ. */
 
+    bool has_only_backups; /* No other backend serves. */
     bool trims_keys;
     const struct key_part *only_part; /* Of the pool's key, or NULL if there are several. */
     char key[ADDRESS_TEXT_SIZE];
@@ -21,7 +22,7 @@ struct preview {
 void preview_open(struct preview *preview, const struct pool_config *pool);
 /* Also takes a zeroed preview. */
 void preview_close(struct preview *preview);
-bool preview_serves(const struct pool_config *pool, const struct member_config *backend);
+bool preview_serves(const struct preview *preview, const struct member_config *backend);
 /* The key that a request with this value has, which may be empty. Valid until the next call. */
 struct slice preview_key(struct preview *preview, struct slice value);
 

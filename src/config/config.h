@@ -35,7 +35,7 @@ struct tls_config {
 
 struct timeouts_config {
     uint64_t request_head_ms, connect_ms, client_idle_ms, response_ms, backend_idle_ms, tunnel_ms,
-        half_closed_ms, dead_peer_ms, shutdown_ms;
+        half_closed_ms, queue_ms, dead_peer_ms, shutdown_ms;
 };
 
 enum key_kind {
@@ -71,7 +71,7 @@ struct member_config {
     struct address address;
     double weight;
     uint32_t id; /* For algorithm = "haproxy", else 0. */
-    bool drain;
+    bool drain, backup;
 };
 
 struct status_range {
@@ -131,6 +131,16 @@ struct edits_config {
     CONFIG_LIST(struct slice) remove;
 };
 
+enum same_site { SAME_SITE_LAX, SAME_SITE_STRICT, SAME_SITE_NONE };
+
+struct sticky_config {
+    enum same_site same_site;
+    bool secure;
+    uint64_t max_age_ms; /* 0 for a cookie that ends with the browser's session. */
+    const char *domain, *path;
+    uint64_t linger_ms;
+};
+
 enum protocol {
     PROTOCOL_HTTP1,
     PROTOCOL_HTTP2,
@@ -143,10 +153,13 @@ struct pool_config {
     struct ringway_options placement;
     struct ringway_bound bound;
     uint32_t max_inflight; /* UINT32_MAX if not set. */
+    uint32_t max_queued;
     bool failover;
     uint32_t retries;
     status_list retry_on;
     uint64_t ramp_ms;
+    CONFIG_LIST(struct slice) broadcast; /* Methods. */
+    struct sticky_config sticky;
     enum protocol protocol;
     struct tls_config tls;
     const char *backend_header;
@@ -207,6 +220,15 @@ void config_free(struct config *config);
 /* What places keys in a pool with these members, in any order, as 64 bits. */
 uint64_t config_fingerprint(const struct pool_config *pool, const struct ringway_member *members,
                             size_t count);
+/* What a member adds to that for being a backup: 0 if it is none. */
+uint64_t backup_fingerprint(const struct member_config *member);
+
+/* Whether this source is a sticky cookie alone, which then pins its backend. */
+static inline bool key_source_pins(const struct key_source *source) {
+    return source->parts.count == 1 && source->parts.items->kind == KEY_STICKY;
+}
+
+bool config_pins_sessions(const struct pool_config *pool);
 /* Whether the pool's keys may be shown as text. */
 bool config_shows_keys(const struct pool_config *pool);
 const char *config_algorithm_name(enum ringway_algorithm algorithm);

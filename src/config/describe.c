@@ -16,6 +16,7 @@ static const char *const type_words[] = {
     [OPTION_FIELD] = "a field's name",
     [OPTION_FIELD_SLICE] = "a field's name",
     [OPTION_FIELD_VALUE] = "text",
+    [OPTION_METHOD] = "a method",
     [OPTION_NAME] = "text",
     [OPTION_LISTENER] = "an address",
     [OPTION_BACKEND] = "an address",

@@ -147,3 +147,10 @@ bool config_shows_keys(const struct pool_config *pool) {
             all_public &= kinds[pool->keys.items[i].parts.items[j].kind].is_public;
     return all_public || pool->show_keys;
 }
+
+bool config_pins_sessions(const struct pool_config *pool) {
+    for (size_t i = 0; i < pool->keys.count; i++)
+        if (key_source_pins(&pool->keys.items[i]))
+            return true;
+    return false;
+}

@@ -6,6 +6,9 @@
     (&(const struct node){.kind = NODE_TEXT, .text = (literal), .text_length = sizeof(literal) - 1})
 #define NUMBER(value) (&(const struct node){.kind = NODE_NUMBER, .number = (value)})
 #define BOOLEAN(value) (&(const struct node){.kind = NODE_BOOLEAN, .boolean = (value)})
+#define TEXTS(first, second) (&(const struct node){.kind = NODE_LIST, .count = 2, .children = (struct node[]){ \
+    {.kind = NODE_TEXT, .text = (first), .text_length = sizeof(first) - 1}, \
+    {.kind = NODE_TEXT, .text = (second), .text_length = sizeof(second) - 1}}})
 #define AT(type, member) .offset = offsetof(struct type, member)
 #define HOLDS(type, table) .size = sizeof(struct type), .options = (table), .count = COUNT_OF(table)
 
@@ -50,7 +53,7 @@ static const struct section admin_section = {
     HOLDS(admin_config, admin_options)};
 
 /* Those that a pool may override come first. */
-enum { POOL_TIMEOUTS = 5 };
+enum { POOL_TIMEOUTS = 6 };
 static const struct option timeouts_options[] = {
     {"connect", OPTION_DURATION, AT(timeouts_config, connect_ms), .min = 1, .fallback = TEXT("2s"),
      .help = "Deadline for connecting to a backend."},
@@ -62,6 +65,8 @@ static const struct option timeouts_options[] = {
      .help = "Time without progress either way on a WebSocket or another tunnel."},
     {"half_closed", OPTION_DURATION, AT(timeouts_config, half_closed_ms), .min = 1, .fallback = TEXT("1s"),
      .help = "Time without progress after an HTTP/1 client has closed its sending side. It has then left."},
+    {"queue", OPTION_DURATION, AT(timeouts_config, queue_ms), .fallback = TEXT("0s"),
+     .help = "How long a request may wait while every backend that it can use is at `max_inflight`."},
     {"request_head", OPTION_DURATION, AT(timeouts_config, request_head_ms), .min = 1, .fallback = TEXT("10s"),
      .help = "Deadline for a request's head, the TLS handshake included."},
     {"client_idle", OPTION_DURATION, AT(timeouts_config, client_idle_ms), .min = 1, .fallback = TEXT("75s"),
@@ -107,6 +112,8 @@ static const struct option backend_options[] = {
      .help = "Its share of the keys, relative to the others. Whole under `nginx` and `haproxy` placement."},
     {"drain", OPTION_BOOLEAN, AT(member_config, drain), .fallback = BOOLEAN(false),
      .help = "Give it no new requests, and let its open ones finish."},
+    {"backup", OPTION_BOOLEAN, AT(member_config, backup), .fallback = BOOLEAN(false),
+     .help = "It serves only when every other backend is out, or has failed the request."},
     {"id", OPTION_COUNT, AT(member_config, id), .min = 1, .max = INT32_MAX,
      .help = "Under `haproxy` placement, the server's `id`. By default numbered as HAProxy does."},
 };
@@ -179,6 +186,28 @@ static const struct section outliers_section = {
     .name = "outliers", .title = "[pools.NAME.outliers]",
     .help = "Outlier ejection: takes out a backend that fails or ignores requests while its peers do not.",
     HOLDS(outliers_config, outliers_options), .has_switch = true};
+
+static const char *const same_site_names[] = {
+    [SAME_SITE_LAX] = "lax", [SAME_SITE_STRICT] = "strict", [SAME_SITE_NONE] = "none", NULL};
+
+static const struct option sticky_options[] = {
+    {"same_site", OPTION_CHOICE, AT(sticky_config, same_site), .choices = same_site_names,
+     .fallback = TEXT("lax"), .help = "`none` lets another site's frame send the cookie, and implies `secure`."},
+    {"secure", OPTION_BOOLEAN, AT(sticky_config, secure), .fallback = BOOLEAN(false),
+     .help = "Always mark it `Secure`. Otherwise it is where the client used TLS, here or to a trusted proxy."},
+    {"max_age", OPTION_DURATION, AT(sticky_config, max_age_ms), .min = 1000, .example = "\"24h\"",
+     .help = "How long the browser keeps it. By default until it closes."},
+    {"domain", OPTION_HOST, AT(sticky_config, domain), .example = "\"example.com\"",
+     .help = "Has it sent to this domain's subdomains too."},
+    {"path", OPTION_TARGET, AT(sticky_config, path), .fallback = TEXT("/"), .help = "The paths that it is sent for."},
+    {"linger", OPTION_DURATION, AT(sticky_config, linger_ms), .fallback = TEXT("5m"),
+     .help = "A draining backend keeps its sessions until they have all been quiet for this long."},
+};
+
+static const struct section sticky_section = {
+    .name = "sticky", .title = "[pools.NAME.sticky]",
+    .help = "The cookie of a `sticky:NAME` key.",
+    HOLDS(sticky_config, sticky_options)};
 
 static const char *const discovery_names[] = {
     [DISCOVERY_NONE] = "", [DISCOVERY_SRV] = "srv", [DISCOVERY_FILE] = "file", [DISCOVERY_CONSUL] = "consul",
@@ -261,7 +290,10 @@ static const struct option pool_options[] = {
     {"load_floor", OPTION_COUNT, AT(pool_config, bound.floor), .min = 1, .max = INT32_MAX,
      .fallback = NUMBER(16), .help = "A backend with fewer requests in flight is never passed over."},
     {"max_inflight", OPTION_COUNT, AT(pool_config, max_inflight), .min = 1, .max = INT32_MAX,
-     .help = "A hard cap on each backend's requests in flight. When all are full, a request gets 503."},
+     .help = "A hard cap on each backend's requests in flight. When all are full, a request gets 503, or "
+             "waits for `timeouts.queue`."},
+    {"max_queued", OPTION_COUNT, AT(pool_config, max_queued), .min = 1, .max = INT32_MAX, .fallback = NUMBER(1000),
+     .help = "Requests that may be in the queue at once. A further one gets 503."},
     {"failover", OPTION_BOOLEAN, AT(pool_config, failover), .fallback = BOOLEAN(true),
      .help = "With `false` only its owner ever gets a key, as a sharded store needs."},
     {"retries", OPTION_COUNT, AT(pool_config, retries), .max = 100, .fallback = NUMBER(2),
@@ -269,7 +301,12 @@ static const struct option pool_options[] = {
     {"retry_on", OPTION_STATUS, SHAPE_LIST, AT(pool_config, retry_on), .example = "[502, 503]",
      .help = "Statuses after which a request that is safe to repeat goes to its next choice. By default none."},
     {"ramp", OPTION_DURATION, AT(pool_config, ramp_ms), .fallback = TEXT("0s"),
-     .help = "Time over which the keys of a joining or draining backend move."},
+     .help = "Time over which the keys of a backend move when it joins, drains or changes its weight."},
+    {"broadcast", OPTION_METHOD, SHAPE_LIST, AT(pool_config, broadcast), .most_items = 16,
+     .fallback = TEXTS("PURGE", "BAN"),
+     .help = "Methods that go to the owner and then to every other backend. With `failover = false`, none unless set."},
+    {"sticky", OPTION_TABLE, AT(pool_config, sticky), .section = &sticky_section,
+     .help = "The cookie of a `sticky:NAME` key."},
     {"protocol", OPTION_CHOICE, AT(pool_config, protocol), .choices = protocol_names,
      .fallback = TEXT("http1"), .help = "What is spoken to the backends."},
     {"tls", OPTION_TABLE, AT(pool_config, tls), .section = &tls_section, .fallback = BOOLEAN(false),
@@ -346,7 +383,7 @@ const struct section members_section = {
 const struct section *const all_sections[] = {
     &top_section, &listener_section, &certificate_section, &admin_section, &timeouts_section, &route_section,
     &pool_section, &backend_section, &tls_section, &edits_section, &pool_timeouts_section, &health_section,
-    &outliers_section, &discovery_section, NULL};
+    &outliers_section, &sticky_section, &discovery_section, NULL};
 /* clang-format on */
 
 const char *config_algorithm_name(enum ringway_algorithm algorithm) {

@@ -22,6 +22,7 @@ enum option_type {
     OPTION_FIELD,       /* const char * */
     OPTION_FIELD_SLICE, /* struct slice */
     OPTION_FIELD_VALUE, /* struct field_config */
+    OPTION_METHOD,      /* struct slice */
     OPTION_NAME,        /* char[MEMBER_NAME_SIZE] */
     OPTION_LISTENER,    /* struct address */
     OPTION_BACKEND,     /* struct address */

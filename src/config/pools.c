@@ -35,6 +35,10 @@ static void finish_bound(struct reader *reader, const struct node *table, struct
         refuse(reader, table, "load_floor", "failover = false", reason);
         if (pool->ramp_ms)
             refuse(reader, table, "ramp", "failover = false", reason);
+        for (size_t i = 0; i < pool->backends.count; i++)
+            refuse(reader, node_item(node_find(table, "backends"), i), "backup", "failover = false", reason);
+        if (!node_find(table, "broadcast"))
+            pool->broadcast.count = 0;
         pool->bound.factor = 0;
     } else if (node_is_false(factor)) {
         refuse(reader, table, "load_floor", "load_factor = false", "the bound is off");
@@ -74,6 +78,34 @@ static void check_retry_on(struct reader *reader, const struct node *table, cons
                   "retry_on takes error statuses, from 400 to 599");
 }
 
+static void check_queue(struct reader *reader, const struct node *table, const struct pool_config *pool) {
+    const struct node *timeout = node_find(node_find(table, "timeouts"), "queue");
+    const struct node *length = node_find(table, "max_queued");
+    if (length && !pool->timeouts.queue_ms)
+        FAULT(reader, length->key_place, "max_queued needs a queue, such as timeouts = { queue = \"10s\" }");
+    else if ((length || (timeout && pool->timeouts.queue_ms)) && !node_find(table, "max_inflight"))
+        WARN(reader, (length ? length : timeout)->key_place,
+             "the queue is never used, since no backend is ever full; set max_inflight");
+}
+
+static void check_sticky(struct reader *reader, const struct node *table, const struct pool_config *pool) {
+    const struct node *sticky = node_find(table, "sticky");
+    bool has_cookie = false;
+    for (size_t i = 0; i < pool->keys.count; i++)
+        for (size_t j = 0; j < pool->keys.items[i].parts.count; j++)
+            has_cookie |= pool->keys.items[i].parts.items[j].kind == KEY_STICKY;
+    if (sticky && !has_cookie)
+        FAULT(reader, sticky->key_place,
+              "sticky needs a key that is such a cookie, as in key = \"sticky:route\"");
+    if (pool->sticky.path && strchr(pool->sticky.path, ';'))
+        FAULT(reader, node_place(sticky, "path"), "a cookie's path cannot hold a semicolon");
+    if (pool->sticky.domain && strpbrk(pool->sticky.domain, ";:,"))
+        FAULT(reader, node_place(sticky, "domain"), "a cookie's domain is one name, with no port");
+    if (pool->sticky.same_site == SAME_SITE_NONE && node_is_false(node_find(sticky, "secure")))
+        FAULT(reader, node_place(sticky, "secure"),
+              "browsers refuse same_site = \"none\" unless the cookie is secure; remove one of them");
+}
+
 static void inherit_timeouts(const struct node *table, struct timeouts_config *own,
                              const struct timeouts_config *global) {
     for (size_t i = 0; i < timeouts_section.count; i++) {
@@ -109,6 +141,8 @@ void finish_pool(struct reader *reader, const struct node *table, struct pool_co
     check_edits(reader, node_find(table, "request_headers"), &pool->request_headers);
     check_edits(reader, node_find(table, "response_headers"), &pool->response_headers);
     inherit_timeouts(node_find(table, "timeouts"), &pool->timeouts, timeouts);
+    check_queue(reader, table, pool);
+    check_sticky(reader, table, pool);
     check_health(reader, node_find(table, "health"));
     if (backends)
         finish_backends(reader, backends, pool);

@@ -144,6 +144,13 @@ static const char *read_name(const struct value *value) {
     return NULL;
 }
 
+static const char *read_method(const struct value *value) {
+    *(struct slice *)value->target = value->text;
+    if (!is_token(value->text))
+        return "a method is one word, such as \"PURGE\"; several need a list";
+    return strpbrk(value->text.data, "abcdefghijklmnopqrstuvwxyz") ? "write a method in capitals" : NULL;
+}
+
 static const char *read_status(const struct value *value) {
     struct slice rest = value->text;
     bool is_range = memchr(rest.data, '-', rest.length);
@@ -182,6 +189,7 @@ static const struct {
     [OPTION_FIELD] = {read_field, TEXT, sizeof(char *)},
     [OPTION_FIELD_SLICE] = {read_field_slice, TEXT, sizeof(struct slice)},
     [OPTION_FIELD_VALUE] = {read_field_value, TEXT, sizeof(struct field_config)},
+    [OPTION_METHOD] = {read_method, TEXT, sizeof(struct slice)},
     [OPTION_NAME] = {read_name, TEXT, MEMBER_NAME_SIZE},
     [OPTION_LISTENER] = {read_listener, TEXT | NUMBER, sizeof(struct address)},
     [OPTION_BACKEND] = {read_backend, TEXT, sizeof(struct address)},

@@ -152,8 +152,13 @@ static void add_slice(struct listing *listing, const json_t *slice, const char *
     const json_t *endpoints = json_object_get(slice, "endpoints");
     for (size_t i = 0; i < json_array_size(endpoints); i++) {
         const json_t *endpoint = json_array_get(endpoints, i);
-        if (json_is_false(json_object_get(json_object_get(endpoint, "conditions"), "ready")))
+        const json_t *conditions = json_object_get(endpoint, "conditions");
+        bool is_ready = !json_is_false(json_object_get(conditions, "ready"));
+        bool drains = !is_ready && json_is_true(json_object_get(conditions, "terminating")) &&
+                      json_is_true(json_object_get(conditions, "serving"));
+        if (!is_ready && !drains)
             continue;
+        size_t index = listing->count;
         const json_t *owner = json_object_get(endpoint, "targetRef");
         const char *pod = text_is(owner, "kind", "Pod") ? text_of(owner, "name") : "";
         const char *host = json_string_value(json_array_get(json_object_get(endpoint, "addresses"), 0));
@@ -162,6 +167,8 @@ static void add_slice(struct listing *listing, const json_t *slice, const char *
                  : "set port to the name of one of the Service's ports, or to its targetPort";
         if (problem)
             listing_skip(listing, slice_of(*pod ? pod : metadata_of(slice, "name")), problem);
+        else if (index < listing->count)
+            listing->items[index].drain = drains;
     }
 }
 

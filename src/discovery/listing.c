@@ -63,6 +63,9 @@ static int compare_members(const void *left, const void *right) {
     const struct member_config *a = left;
     const struct member_config *b = right;
     int order = strcmp(a->name, b->name);
+    /* A pod that replaces one of its name may be listed while that one still drains. */
+    if (!order)
+        order = a->drain - b->drain;
     /* A pod with both families is listed twice, and '[' sorts after the digits, so IPv4 wins. */
     if (!order)
         order = strcmp(a->address.text, b->address.text);
@@ -93,7 +96,7 @@ void listing_finish(struct listing *listing, const struct ringway_options *place
 
 bool member_config_equals(const struct member_config *a, const struct member_config *b) {
     return strcmp(a->name, b->name) == 0 && strcmp(a->address.text, b->address.text) == 0 &&
-           a->weight == b->weight && a->drain == b->drain;
+           a->weight == b->weight && a->drain == b->drain && a->backup == b->backup;
 }
 
 bool listing_equals(const struct listing *a, const struct listing *b) {

@@ -8,6 +8,7 @@
 #include "health/load_shares.h"
 #include "health/outliers.h"
 #include "health/probe.h"
+#include "pool/admission.h"
 
 enum {
     RAMP_STEP_MS = 20,
@@ -37,6 +38,7 @@ struct watch {
     uint64_t responses_before; /* Its count when the probe started. */
     double from, to;           /* The ramp positions that it serves. */
     uint64_t stepped_ms;
+    struct deadline linger; /* While it is draining and keeps its sessions. */
 };
 
 /* ---- Service ---- */
@@ -65,6 +67,29 @@ static void step_ramp(struct watch *watch, uint64_t ramp_ms) {
     backend->serves_from = (unsigned)watch->from;
 }
 
+/* Returns whether any change of weight is still under way. */
+static bool step_weights(struct roster *roster, uint64_t ramp_ms) {
+    for (struct earlier_weights *each = roster->earlier; each < roster->earlier + roster->earlier_count;
+         each++) {
+        each->since_ms = each->since_ms ? each->since_ms : clock_now_ms();
+        unsigned from = (unsigned)SMALLER((clock_now_ms() - each->since_ms) * RAMP_END / ramp_ms, RAMP_END);
+        each->from = LARGER(from, each->from);
+    }
+    return roster_lag(roster, RAMP_END - 1) > 0;
+}
+
+/* Hurries the ramps if the other backends would be overloaded meanwhile, and sets the shares. */
+static void settle_shares(struct monitor *monitor) {
+    const struct roster *roster = monitor->roster;
+    unsigned least = monitor->config->ramp_ms ? load_shares_least_ramp(roster) : 0;
+    for (size_t i = 0; least && i < roster->count; i++) {
+        struct backend *backend = roster->entries[i].backend;
+        if (backend_is_fit(backend) && backend->watch->to < least)
+            backend->serves_to = (unsigned)(backend->watch->to = least);
+    }
+    load_shares_update(roster);
+}
+
 const char *monitor_failing_open(const struct monitor *monitor) {
     const struct roster *roster = monitor->roster;
     for (size_t i = 0; !roster->healthy_count && roster->rules.failover && i < roster->count; i++)
@@ -91,15 +116,46 @@ static void step_all(struct deadline *deadline) {
         if (is_ramping(entry->backend->watch))
             deadline_set(deadline, RAMP_STEP_MS);
     }
-    load_shares_update(roster);
+    if (step_weights(roster, monitor->config->ramp_ms))
+        deadline_set(deadline, RAMP_STEP_MS);
+    settle_shares(monitor);
     log_failing_open(monitor);
+    pool_reconsider(monitor->outliers.pool, roster);
+}
+
+static void end_linger_if_quiet(struct deadline *deadline) {
+    struct watch *watch = CONTAINER_OF(deadline, struct watch, linger);
+    struct backend *backend = watch->entry->backend;
+    const struct pool_config *config = watch->monitor->config;
+    uint64_t busy_ms =
+        backend_has_work(backend) ? clock_now_ms() : COUNTER_MAX(backend->counters, session_ms);
+    if (busy_ms + config->sticky.linger_ms > clock_now_ms()) {
+        deadline_set(deadline, busy_ms + config->sticky.linger_ms - clock_now_ms());
+        return;
+    }
+    log_info("pool %s, backend %s: its sessions have gone quiet", config->name, backend->name);
+    backend->keeps_sessions = false;
+}
+
+static void start_lingering(struct watch *watch, bool draining) {
+    const struct pool_config *config = watch->monitor->config;
+    bool lingers = draining && config->sticky.linger_ms && config_pins_sessions(config);
+    watch->entry->backend->keeps_sessions = lingers;
+    watch->linger.on_expiry = end_linger_if_quiet;
+    if (lingers)
+        deadline_set(&watch->linger, config->sticky.linger_ms);
+    else
+        deadline_cancel(&watch->linger);
 }
 
 /* Applies a change of health, standing or drain. A ramp that it starts counts from now. */
 static void restate(struct watch *watch) {
     struct monitor *monitor = watch->monitor;
     struct backend *backend = watch->entry->backend;
-    backend->draining = watch->entry->drain || backend->drained_by_admin;
+    bool draining = watch->entry->drain || backend->drained_by_admin;
+    if (draining != backend->draining)
+        start_lingering(watch, draining);
+    backend->draining = draining;
     bool counts = backend->healthy && !backend->draining;
     if (!counts)
         outliers_pardon(backend);
@@ -109,7 +165,7 @@ static void restate(struct watch *watch) {
     monitor->roster->healthy_count += (size_t)counts - watch->is_counted;
     watch->is_counted = counts;
     if (monitor->roster->count <= SMALL_POOL && !monitor->is_following)
-        load_shares_update(monitor->roster);
+        settle_shares(monitor);
     if (!deadline_is_set(&monitor->next_step))
         deadline_set(&monitor->next_step, RAMP_STEP_MS);
 }
@@ -231,6 +287,7 @@ bool monitor_review_traffic(struct monitor *monitor) {
 static void unwatch(struct backend *backend) {
     probe_cancel(&backend->watch->probe);
     deadline_cancel(&backend->watch->next_probe);
+    deadline_cancel(&backend->watch->linger);
     free(backend->watch);
     backend->watch = NULL;
 }
@@ -262,6 +319,8 @@ static void watch_again(struct watch *watch, const struct roster_entry *entry) {
     watch->entry = entry;
     watch->is_counted = false;
     watch->probe.config = health;
+    if (watch->linger.due_ms > clock_now_ms() + config->sticky.linger_ms && deadline_is_set(&watch->linger))
+        deadline_set(&watch->linger, config->sticky.linger_ms);
     if (moved || !config->outliers.enabled || (!config->failover && backend_is_ejected(entry->backend)))
         outliers_pardon(entry->backend);
     if (moved) {

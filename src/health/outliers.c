@@ -51,7 +51,6 @@ struct tally {
 struct peers {
     struct tally tally;
     size_t count;
-    double weight;
     size_t members, out; /* All that are not draining, and those of them that are down or ejected. */
     size_t suspects, open_hearings; /* The second leaves out suspects that are convicted. */
     bool are_forgotten;             /* Their outcomes, during this review. */
@@ -112,7 +111,6 @@ static struct peers gather_peers(const struct roster *roster) {
         }
         add_tally(&peers.tally, tally_of(backend), 1);
         peers.count++;
-        peers.weight += roster->entries[i].weight;
         peers.suspects += backend->standing == STANDING_SUSPECT;
         peers.open_hearings += backend->standing == STANDING_SUSPECT && !backend->outlier.is_convicted;
     }
@@ -122,7 +120,6 @@ static struct peers gather_peers(const struct roster *roster) {
 /* One backend before its peers. */
 struct hearing {
     struct outliers *outliers;
-    const struct roster_entry *entry;
     struct backend *backend;
     struct peers *peers;
     struct tally own, others;
@@ -165,7 +162,7 @@ static bool holds_all_who_wait(const struct hearing *hearing) {
     if (hearing->own.ignored < KEYS_TO_SUSPECT || hearing->others.late.bad > 0 ||
         (answered_late_ms && hearing->now_ms < answered_late_ms + LATE_ANSWER_MEMORY_MS))
         return false;
-    double chance = pow(hearing->entry->weight / hearing->peers->weight, hearing->own.ignored - 1);
+    double chance = pow(hearing->backend->outlier.key_share, hearing->own.ignored - 1);
     return chance <= RARE_BY_CHANCE && peer_answered_later(hearing);
 }
 
@@ -347,6 +344,7 @@ static void review_backend(struct hearing *hearing) {
     if (backend->standing == STANDING_GOOD) {
         if (hearing->own.failing.bad + hearing->own.ignored >= 2) {
             add_tally(&hearing->others, hearing->own, -1);
+            backend->outlier.key_share = backend->load_share;
             review_good(hearing);
         }
     } else if (backend->standing == STANDING_SUSPECT) {
@@ -371,7 +369,7 @@ bool outliers_review(struct outliers *outliers, uint64_t now_ms) {
         struct backend *backend = entry->backend;
         if (!backend->healthy || backend->draining)
             continue;
-        review_backend(&(struct hearing){outliers, entry, backend, &peers, .now_ms = now_ms});
+        review_backend(&(struct hearing){outliers, backend, &peers, .now_ms = now_ms});
         any_in_doubt |= backend->standing != STANDING_GOOD;
         any_spared |= backend->standing == STANDING_SUSPECT && backend->outlier.is_convicted;
     }

@@ -31,3 +31,9 @@ void mailbox_post(struct mailbox *mailbox, struct task *task) {
     uv_async_send(&mailbox->wakeup);
     uv_mutex_unlock(&mailbox->lock);
 }
+
+void mailbox_cancel(struct mailbox *mailbox, struct task *task) {
+    uv_mutex_lock(&mailbox->lock);
+    task_cancel(task);
+    uv_mutex_unlock(&mailbox->lock);
+}

@@ -13,3 +13,5 @@ void mailbox_open(struct mailbox *mailbox);
 /* Runs the tasks that are still in it. Nothing may be posted from now on. */
 void mailbox_close(struct mailbox *mailbox);
 void mailbox_post(struct mailbox *mailbox, struct task *task);
+/* On the mailbox's own thread: takes back a task that was posted or deferred, unless it has run. */
+void mailbox_cancel(struct mailbox *mailbox, struct task *task);

@@ -1,13 +1,21 @@
 #include "pool/admission.h"
 
-#include "pool/pick.h"
+#include "base/deadline.h"
+#include "pool/line.h"
 
-/* Returns false if another thread was first. */
-static bool claim(const struct pick *pick) {
+enum {
+    HEAT_PER_MS = 16, /* A thread that has more requests adds only a sample. */
+    /* A request waits for its owner for at most this many usual service times, and this long. */
+    PATIENCE_IN_SERVICE_TIMES = 3,
+    PATIENCE_MAX_MS = 500,
+    USUAL_STEP = 16, /* The estimate of the median moves by one part in this many. */
+};
+
+bool admission_claim(const struct pick *pick) {
     struct backend *backend = pick->entry->backend;
     for (unsigned seen = backend->inflight; seen < pick->limit;) {
         if (atomic_compare_exchange_weak(&backend->inflight, &seen, seen + 1)) {
-            if (pick->is_sample)
+            if (pick->notes.is_sample)
                 backend->samples--;
             return true;
         }
@@ -15,41 +23,119 @@ static bool claim(const struct pick *pick) {
     return false;
 }
 
+void admission_give(struct ticket *ticket, struct endpoint *endpoint, struct pick_notes notes) {
+    struct pool_slot *slot = pool_slot(ticket->pool);
+    ticket->endpoint = endpoint_enter(endpoint);
+    ticket->notes = notes;
+    ticket->holds_place = true;
+    ticket->since_us = clock_now_us();
+    counter_add(&slot->inflight, 1);
+    counter_add(&slot->load, 1);
+    counter_add(&ticket_counters(ticket)->requests, 1);
+}
+
+static void add_heat(struct pool *pool, const struct demand *demand) {
+    struct pool_slot *slot = pool_slot(pool);
+    uint64_t now_ms = clock_now_ms();
+    if (!is_still_busy(counter_read(&slot->busy_ms)) || !demand->key.length || demand->tried_count)
+        return;
+    slot->heat_count = slot->heated_ms == now_ms ? slot->heat_count + 1 : 1;
+    slot->heated_ms = now_ms;
+    if (slot->heat_count <= HEAT_PER_MS)
+        heat_add(&pool->heat, demand->hash);
+}
+
+/* How long to wait for the owner, or 0 if a place is not likely to come free by then. */
+static uint64_t patience_ms(const struct pool *pool, const struct backend *owner) {
+    uint64_t usual_us = pool->usual_us, inflight = owner->inflight;
+    uint64_t limit_us = SMALLER(PATIENCE_IN_SERVICE_TIMES * usual_us, PATIENCE_MAX_MS * 1000);
+    return (owner->waiting + 1) * usual_us <= limit_us * inflight ? (limit_us + 999) / 1000 : 0;
+}
+
 enum admission pool_acquire(struct pool *pool, const struct demand *demand, struct ticket *ticket) {
     struct pool_slot *slot = pool_slot(pool);
+    const struct roster *roster = slot->roster;
     struct pick pick;
-    do
-        pick = pick_backend(pool, slot->roster, demand);
-    while (pick.entry && !claim(&pick));
+    uint64_t wait_ms;
     ticket->pool = pool;
+    ticket->bucket = bucket_of(demand->hash);
+    do {
+        pick = pick_backend(pool, roster, demand);
+        wait_ms = pick.entry && pick.awaited ? patience_ms(pool, pick.awaited->backend) : 0;
+    } while (pick.entry && !wait_ms && !admission_claim(&pick));
+    if (pick.saw_load && roster->rules.bound.factor > 0)
+        counter_set(&slot->busy_ms, clock_now_ms());
+    add_heat(pool, demand);
+
+    if (wait_ms || (pick.is_full && roster->rules.queue_ms && demand->patience))
+        return line_join(ticket, demand, &pick, wait_ms) ? WAITING : REFUSED;
     ticket->refusal = pick.refusal;
     if (!pick.entry)
         return REFUSED;
-
-    ticket->endpoint = endpoint_enter(pick.entry->endpoint);
-    ticket->bucket = bucket_of(demand->hash);
-    ticket->spilled = pick.spilled;
-    ticket->last_resort = pick.last_resort;
-    ticket->is_sample = pick.is_sample;
-    ticket->holds_place = true;
-    counter_add(&slot->inflight, 1);
-    counter_add(&ticket_counters(ticket)->requests, 1);
     if (!demand->key.length)
-        slot->next_keyless = (size_t)(pick.entry - slot->roster->entries) + 1;
+        slot->next_keyless = (size_t)(pick.entry - roster->entries) + 1;
+    admission_give(ticket, pick.entry->endpoint, pick.notes);
     return ADMITTED;
+}
+
+void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, uint64_t key_hash,
+                     struct ticket *ticket) {
+    ticket->pool = pool;
+    ticket->bucket = bucket_of(key_hash);
+    entry->backend->inflight++;
+    admission_give(ticket, entry->endpoint, (struct pick_notes){0});
+}
+
+static void count_as_idle(struct ticket *ticket, bool is_idle) {
+    ticket->is_idle = is_idle;
+    ticket->endpoint->backend->idle += is_idle ? 1 : -1U;
+    counter_add(&pool_slot(ticket->pool)->load, is_idle ? -1 : 1);
+}
+
+void ticket_set_idle(struct ticket *ticket, bool is_idle) {
+    if (!ticket->holds_place || ticket->is_idle == is_idle)
+        return;
+    count_as_idle(ticket, is_idle);
+    if (is_idle)
+        line_offer_place(ticket->pool, ticket->endpoint->backend);
+}
+
+/* A median, since a few long downloads would make a mean useless. */
+static void note_service_time(const struct ticket *ticket) {
+    struct pool_slot *slot = pool_slot(ticket->pool);
+    if (slot->timed_ms == clock_now_ms() || !ticket->is_answered)
+        return;
+    slot->timed_ms = clock_now_ms();
+    uint64_t took_us = SMALLER(clock_now_us() - ticket->since_us + 1, INT32_MAX);
+    uint64_t usual_us = ticket->pool->usual_us, step_us = usual_us / USUAL_STEP + 1;
+    if (usual_us)
+        took_us = took_us > usual_us ? usual_us + step_us : LARGER(usual_us - step_us, 1);
+    atomic_store_explicit(&ticket->pool->usual_us, (unsigned)took_us, memory_order_relaxed);
 }
 
 void ticket_release(struct ticket *ticket) {
     if (!ticket->holds_place)
         return;
+    struct backend *backend = ticket->endpoint->backend;
+    struct pool_slot *slot = pool_slot(ticket->pool);
+    if (ticket->is_idle)
+        count_as_idle(ticket, false);
+    note_service_time(ticket);
     ticket->holds_place = false;
-    ticket->endpoint->backend->inflight--;
-    counter_add(&pool_slot(ticket->pool)->inflight, -1);
+    backend->inflight--;
+    counter_add(&slot->inflight, -1);
+    counter_add(&slot->load, -1);
+    line_offer_place(ticket->pool, backend);
 }
 
 void ticket_close(struct ticket *ticket) {
+    if (ticket->waiter)
+        line_leave(ticket);
+    if (!ticket->endpoint)
+        return;
+    if (ticket->notes.is_pinned)
+        counter_set(&ticket_counters(ticket)->session_ms, clock_now_ms());
     ticket_release(ticket);
-    if (ticket->endpoint)
-        endpoint_leave(ticket->endpoint);
+    endpoint_leave(ticket->endpoint);
     ticket->endpoint = NULL;
 }

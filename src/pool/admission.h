@@ -1,23 +1,37 @@
 /* How a request gets its place at a backend, tells how it fared there, and gives the place back. */
 #pragma once
 
-#include "pool/demand.h"
-#include "pool/pool.h"
+#include "pool/pick.h"
 
-/* A request's place at a backend. It starts zeroed, and stays on one thread. */
+/* A request's place at a backend. It stays on one thread. Set `on_turn` and zero the rest. */
 struct ticket {
+    /* Ends a wait, from the loop. The ticket then has an endpoint or a refusal. */
+    void (*on_turn)(struct ticket *ticket);
+
     struct pool *pool;
-    struct endpoint *endpoint;            /* NULL unless it was admitted. Held until ticket_close(). */
-    const char *refusal;                  /* Why it was not. */
-    uint64_t bucket;                      /* Of its key, for the backend's evidence. */
-    bool spilled, last_resort, is_sample; /* As for a pick. */
-    bool holds_place;                     /* It is included in its backend's count in flight. */
-    bool is_late;
+    struct endpoint *endpoint; /* NULL unless it was admitted. Held until ticket_close(). */
+    const char *refusal;       /* Why it was not. */
+    struct pick_notes notes;
+    bool holds_place; /* It is included in its backend's count in flight. */
+    bool is_idle, is_late, is_answered;
+    uint64_t bucket;   /* Of its key, for the backend's evidence. */
+    uint64_t since_us; /* When it began to wait, and then when it was admitted. */
+    uint64_t waited_us;
+    struct waiter *waiter; /* While it waits. */
 };
 
-enum admission { ADMITTED, REFUSED };
+enum admission { ADMITTED, WAITING, REFUSED };
 
+/* What the demand points to must not change while the ticket waits. */
 enum admission pool_acquire(struct pool *pool, const struct demand *demand, struct ticket *ticket);
+/* A place at that backend, whatever its state and load. */
+void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, uint64_t key_hash,
+                     struct ticket *ticket);
+/* Places the waiters again, after a change to the roster or to a backend's state. Any thread may call it. */
+void pool_reconsider(struct pool *pool, const struct roster *roster);
+
+/* An idle ticket keeps its place under max_inflight, but adds nothing to the load that the bound limits. */
+void ticket_set_idle(struct ticket *ticket, bool is_idle);
 
 /* These three feed the backend's counters and its health. A request may fail after its response began. */
 void ticket_note_response(struct ticket *ticket, unsigned status);

@@ -9,6 +9,7 @@ struct backend *backend_new(const char *name) {
     struct backend *backend = memory_new_aligned(sizeof *backend + thread_count * sizeof *backend->counters);
     backend->id = ++last_id;
     backend->references = 1;
+    list_init(&backend->waiters);
     snprintf(backend->name, sizeof backend->name, "%s", name);
     return backend;
 }
@@ -23,15 +24,6 @@ void backend_release(struct backend *backend) {
         free(backend);
 }
 
-uint64_t backend_answered_ms(const struct backend *backend) {
-    uint64_t latest_ms = 0;
-    for (unsigned i = 0; i < thread_count; i++) {
-        uint64_t answered_ms = counter_read(&backend->counters[i].answered_ms);
-        latest_ms = LARGER(latest_ms, answered_ms);
-    }
-    return latest_ms;
-}
-
 double backend_serving_fraction(const struct backend *backend) {
     unsigned from = backend->serves_from, to = backend->serves_to;
     return from < to ? (double)(to - from) / RAMP_END : 0;
@@ -40,8 +32,8 @@ double backend_serving_fraction(const struct backend *backend) {
 enum backend_state backend_state(const struct backend *backend) {
     double fraction = backend_serving_fraction(backend);
     if (backend->draining)
-        return fraction > 0 || backend->inflight || COUNTER_SUM(backend->counters, tunnels) ? BACKEND_DRAINING
-                                                                                            : BACKEND_DRAINED;
+        return fraction > 0 || backend->keeps_sessions || backend_has_work(backend) ? BACKEND_DRAINING
+                                                                                    : BACKEND_DRAINED;
     if (!backend->healthy)
         return BACKEND_DOWN;
     return backend_is_ejected(backend) ? BACKEND_EJECTED : fraction < 1 ? BACKEND_WARMING : BACKEND_UP;

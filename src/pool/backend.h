@@ -5,6 +5,7 @@
 #include <stdalign.h>
 
 #include "base/counter.h"
+#include "base/list.h"
 #include "base/memory.h"
 #include "config/config.h"
 #include "pool/evidence.h"
@@ -34,6 +35,7 @@ struct outlier_record {
     bool is_convicted;           /* It would be ejected if that were allowed. */
     uint64_t since_ms, until_ms; /* Of this standing. Only an ejection has an end. */
     uint64_t sampled_ms;         /* When it was last given samples. */
+    double key_share;            /* Its load share when it was last in good standing. */
     unsigned strikes;            /* Ejections in a row. */
     uint64_t ejections;
 };
@@ -51,12 +53,14 @@ struct backend_counters {
     counter connects;
     counter tunnels;     /* Open now. */
     counter answered_ms; /* When this thread last got a response from it. */
+    counter session_ms;  /* When this thread last ended a request that was pinned to it. */
 };
 
 struct backend {
     /* The control thread writes these. The backend serves the keys whose ramp position is in the range. */
     atomic_uint serves_from, serves_to;
     atomic_bool healthy, draining;
+    atomic_bool keeps_sessions; /* It is draining, and its pinned sessions have not gone quiet yet. */
     atomic_bool frozen; /* It takes requests and answers none, so those that wait on it should be rescued. */
     _Atomic enum standing standing;
     _Atomic double load_share; /* Its fair part of the pool's requests in flight, or 0 for no bound. */
@@ -76,7 +80,10 @@ struct backend {
     atomic_bool samples_must_be_safe; /* Only a request that can be repeated elsewhere may be a sample. */
 
     alignas(CACHE_LINE) atomic_uint inflight;
-    atomic_uint failed_connects;        /* In a row, from traffic. */
+    atomic_uint idle;            /* Of those in flight, the responses that have begun and gone silent. */
+    atomic_uint waiting, queued; /* Requests in `waiters`, and those of them that wait in the queue. */
+    struct list waiters;         /* For this backend alone, oldest first. Under its pool's lock. */
+    atomic_uint failed_connects; /* In a row, from traffic. */
     struct backend_counters counters[]; /* For each thread. */
 };
 
@@ -104,7 +111,14 @@ static inline bool backend_is_fit(const struct backend *backend) {
 }
 
 /* When any thread last got a response from it, or 0. */
-uint64_t backend_answered_ms(const struct backend *backend);
+static inline uint64_t backend_answered_ms(const struct backend *backend) {
+    return COUNTER_MAX(backend->counters, answered_ms);
+}
+
+static inline bool backend_has_work(const struct backend *backend) {
+    return backend->inflight || COUNTER_SUM(backend->counters, tunnels);
+}
+
 /* From 0 to 1: how much of its keys it serves. */
 double backend_serving_fraction(const struct backend *backend);
 enum backend_state backend_state(const struct backend *backend);

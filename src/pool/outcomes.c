@@ -35,6 +35,7 @@ void ticket_note_response(struct ticket *ticket, unsigned status) {
     const char *failure = status_as_failure(status);
     counter_add(&ticket_counters(ticket)->responses[status_class(status)], 1);
     counter_set(&ticket_counters(ticket)->answered_ms, clock_now_ms());
+    ticket->is_answered = true;
     if (ticket->is_late)
         store_if_changed(&ticket->pool->answered_late_ms);
     if (failure)
@@ -45,7 +46,7 @@ void ticket_note_response(struct ticket *ticket, unsigned status) {
     if (failure)
         return;
     evidence_add_success(&backend->evidence, ticket->bucket);
-    if (ticket->is_sample)
+    if (ticket->notes.is_sample)
         backend->samples++;
 }
 

@@ -1,190 +1,231 @@
-#include "pool/pick.h"
+/* A request goes to its key's first choice while that is within its bound. Past it, a cold key would be a
+ * sure miss anywhere else, so it waits for the next free place. A hot key is cached on its next choices
+ * anyway, so it gives way early, and leaves the room above the mean load to the cold ones. */
+#include <math.h>
 
-/* Which backends may be chosen. A later tier is used only if the earlier ones have none for the request. */
-enum tier {
-    TIER_IN_SERVICE,
-    TIER_WARMING, /* Fit, though its ramp has not reached the key. */
-    TIER_EJECTED,
-    TIER_DOWN,
+#include "pool/pin.h"
+#include "pool/search.h"
+
+enum {
+    HOT_FROM = 20, /* A key is hot from one part in this many of its owner's fair load. */
+    SPREAD_MAX = 64,
 };
-
-/* How busy they may be. */
-enum load_rule { ANY_LOAD, WITHIN_BOUND, WITHIN_CAP };
-
-struct search {
-    struct pool *pool;
-    const struct roster *roster;
-    const struct demand *demand;
-    enum tier tier;
-    enum load_rule rule;
-    bool takes_suspects;
-    uint64_t pool_load; /* Added up at most once, when it is needed. */
-    bool has_pool_load;
-};
-
-/* ---- Load ---- */
-
-static uint32_t inflight_of(const struct roster_entry *entry) {
-    return entry->backend->inflight;
-}
-
-static uint32_t capacity_of(struct search *search, const struct roster_entry *entry) {
-    const struct admission_rules *rules = &search->roster->rules;
-    if (!search->has_pool_load)
-        search->pool_load = COUNTER_SUM(search->pool->slots, inflight);
-    search->has_pool_load = true;
-    double share = entry->backend->load_share;
-    uint32_t bound = ringway_capacity(&rules->bound, search->pool_load, share, share > 0);
-    return SMALLER(bound, rules->max_inflight);
-}
 
 uint32_t pick_capacity(struct pool *pool, const struct roster *roster, const struct roster_entry *entry) {
-    return capacity_of(&(struct search){.pool = pool, .roster = roster}, entry);
+    uint64_t bound = search_bound(&(struct search){.pool = pool, .roster = roster}, entry->backend);
+    uint64_t limit = bound + entry->backend->idle;
+    return (uint32_t)SMALLER(limit, roster->rules.max_inflight);
 }
 
-static uint32_t limit_of(struct search *search, const struct roster_entry *entry) {
-    const struct admission_rules *rules = &search->roster->rules;
-    if (search->rule == WITHIN_CAP || rules->bound.factor == 0)
-        return rules->max_inflight;
-    /* Below the floor, other threads' counts need not be read. */
-    uint32_t floor = SMALLER(rules->bound.floor, rules->max_inflight);
-    return inflight_of(entry) < floor ? floor : capacity_of(search, entry);
+static struct pick take(struct search *search, const struct roster_entry *entry, enum load_rule rule) {
+    return (struct pick){.entry = entry, .limit = search_limit(search, entry->backend, rule)};
 }
 
-/* ---- Who may be chosen ---- */
+/* ---- Hot keys ---- */
 
-/* A key that has just failed there would show nothing new. */
-static bool wants_sample(const struct search *search, const struct roster_entry *entry) {
-    const struct backend *backend = entry->backend;
-    const struct demand *demand = search->demand;
-    return backend->standing != STANDING_GOOD && backend->samples > 0 && !demand->tried_count &&
-           !demand->is_preview && (demand->is_safe || !backend->samples_must_be_safe) &&
-           !(backend->evidence.failed & bucket_of(demand->hash)) &&
-           inflight_of(entry) < search->roster->rules.max_inflight;
+/* Enough backends to carry the key twice over, and one more. */
+size_t pick_spread(const struct pool *pool, const struct roster *roster, const struct backend *owner,
+                   uint64_t key_hash) {
+    double fair_share = owner->load_share;
+    double backends = fair_share > 0 ? heat_share(&pool->heat, key_hash) / fair_share : 0;
+    if (backends * HOT_FROM < 1 || roster->rules.bound.factor == 0)
+        return 1;
+    return (size_t)fmin(1 + ceil(2 * backends), (double)SMALLER(roster->count, SPREAD_MAX));
 }
 
-static bool is_in_tier(const struct search *search, const struct roster_entry *entry) {
-    const struct backend *backend = entry->backend;
-    if (entry->problem)
-        return false;
-    switch (search->tier) {
-    case TIER_IN_SERVICE:
-        return backend_serves(backend, search->demand->hash % RAMP_END) ||
-               (search->rule == ANY_LOAD && backend->standing == STANDING_ON_TRIAL &&
-                wants_sample(search, entry));
-    case TIER_WARMING:
-        return backend_is_fit(backend);
-    case TIER_EJECTED:
-        return backend->healthy && !backend->draining;
-    default:
-        return !backend->draining;
-    }
+static bool is_below_mean(struct search *search, const struct backend *backend) {
+    uint32_t load = load_of(backend);
+    return load < search->roster->rules.bound.floor ||
+           load < backend->load_share * (double)search_pool_load(search);
 }
 
-static bool has_tried(const struct demand *demand, const struct backend *backend) {
-    for (size_t i = 0; i < demand->tried_count; i++)
-        if (demand->tried[i] == backend->id)
-            return true;
-    return demand->is_rescue && backend->frozen;
-}
-
-static bool accepts(size_t member, void *context) {
-    struct search *search = context;
-    const struct roster_entry *entry = &search->roster->entries[member];
-    if (!is_in_tier(search, entry) || has_tried(search->demand, entry->backend))
-        return false;
-    if (!search->takes_suspects && entry->backend->standing == STANDING_SUSPECT)
-        return search->rule == ANY_LOAD && wants_sample(search, entry);
-    return search->rule == ANY_LOAD || inflight_of(entry) < limit_of(search, entry);
-}
-
-/* ---- Searching ---- */
-
-/* The search starts after the last choice, so that ties go round. */
-static size_t find_least_loaded(struct search *search) {
-    const struct roster *roster = search->roster;
-    size_t best = RINGWAY_NONE, start = pool_slot(search->pool)->next_keyless;
-    double best_load = 0;
-    for (size_t step = 0; step < roster->count && (best == RINGWAY_NONE || best_load > 0); step++) {
-        size_t member = (start + step) % roster->count;
-        const struct roster_entry *entry = &roster->entries[member];
-        double load = wants_sample(search, entry) ? 0 : inflight_of(entry) / entry->weight;
-        if ((best == RINGWAY_NONE || load < best_load) && accepts(member, search)) {
-            best = member;
+/* Of a hot key's first choices, the first that is below the mean load, or else the least loaded that has
+ * room. */
+static const struct roster_entry *give_way(struct search *search, size_t spread) {
+    struct slice key = search->demand->key;
+    size_t choices[SPREAD_MAX];
+    size_t wanted = SMALLER(2 * spread + 2, SPREAD_MAX); /* Some may be out of service. */
+    size_t count = ringway_order(search->placement, key.data, key.length, choices, wanted);
+    const struct roster_entry *best = NULL;
+    double best_load = INFINITY;
+    search->rule = ANY_LOAD;
+    search->takes_suspects = true;
+    for (size_t i = 0, seen = 0; i < count && seen < spread; i++) {
+        const struct roster_entry *entry = &search->roster->entries[choices[i]];
+        const struct backend *backend = entry->backend;
+        if (!search_accepts(choices[i], search) || (seen && backend->standing != STANDING_GOOD))
+            continue;
+        seen++;
+        if (!search_has_room(search, backend, WITHIN_BOUND))
+            continue;
+        if (is_below_mean(search, backend))
+            return entry;
+        double load = load_of(backend) / entry->weight;
+        if (load < best_load) {
+            best = entry;
             best_load = load;
         }
     }
     return best;
 }
 
-static const struct roster_entry *find(struct search *search, enum load_rule rule, bool takes_suspects) {
-    const struct roster *roster = search->roster;
-    struct slice key = search->demand->key;
-    search->rule = rule;
-    search->takes_suspects = takes_suspects;
-    size_t member = key.length ? ringway_find(roster->placement, key.data, key.length, accepts, search)
-                               : find_least_loaded(search);
-    return member == RINGWAY_NONE ? NULL : &roster->entries[member];
+/* ---- By key and load ---- */
+
+static struct pick spill(struct search *search, const struct roster_entry *first) {
+    const struct roster_entry *entry = search_find(search, WITHIN_BOUND, false);
+    if (entry)
+        return take(search, entry, WITHIN_BOUND);
+    entry = search_find(search, WITHIN_CAP, false);
+    if (entry || search_has_room(search, first->backend, WITHIN_CAP))
+        return take(search, entry ? entry : first, WITHIN_CAP);
+    return (struct pick){.refusal = "every backend is at max_inflight", .is_full = true};
+}
+
+/* The line for an owner holds half its bound, which is half a service time's worth. */
+static bool may_wait_for(struct search *search, const struct backend *owner) {
+    const struct demand *demand = search->demand;
+    return demand->patience == PATIENCE_OWNER && search->roster->rules.bound.factor > 0 &&
+           owner->standing == STANDING_GOOD && search->tier <= TIER_BACKUP &&
+           (demand->has_turn || 2 * (uint64_t)owner->waiting < search_limit(search, owner, WITHIN_BOUND));
+}
+
+static struct pick pick_under_load(struct search *search, const struct roster_entry *first) {
+    const struct demand *demand = search->demand;
+    size_t spread =
+        demand->key.length ? pick_spread(search->pool, search->roster, first->backend, demand->hash) : 1;
+    bool has_room = search_has_room(search, first->backend, WITHIN_BOUND);
+    if (has_room && (spread == 1 || is_below_mean(search, first->backend)))
+        return take(search, first, WITHIN_BOUND);
+
+    const struct roster_entry *entry = spread > 1 ? give_way(search, spread) : NULL;
+    struct pick pick = entry ? take(search, entry, WITHIN_BOUND) : spill(search, first);
+    pick.notes.spilled = pick.entry && pick.entry != first && demand->key.length;
+    pick.notes.spread = pick.notes.spilled && spread > 1;
+    if (pick.notes.spilled && spread == 1 && may_wait_for(search, first->backend))
+        pick.awaited = first;
+    return pick;
+}
+
+static struct pick pick_from(struct search *search, const struct roster_entry *first) {
+    const struct backend *backend = first->backend;
+    if (search->demand->kind == DEMAND_BROADCAST)
+        return (struct pick){.entry = first, .limit = UINT32_MAX};
+    if ((search->tier <= TIER_BACKUP && backend_is_ejected(backend)) || search_wants_sample(search, backend))
+        return (struct pick){
+            .entry = first, .limit = search->roster->rules.max_inflight, .notes.is_sample = true};
+    bool is_quiet = load_of(backend) < search->roster->rules.bound.floor;
+    if (is_quiet && search_has_room(search, backend, WITHIN_BOUND))
+        return take(search, first, WITHIN_BOUND);
+    struct pick pick = pick_under_load(search, first);
+    pick.saw_load = !is_quiet;
+    return pick;
 }
 
 /* A suspect keeps its own keys. Any other request goes to one only if there is no other backend. */
 static const struct roster_entry *find_first(struct search *search) {
     bool goes_by_key = search->demand->key.length && !search->demand->tried_count;
-    const struct roster_entry *first = find(search, ANY_LOAD, goes_by_key);
-    return first || goes_by_key ? first : find(search, ANY_LOAD, true);
+    const struct roster_entry *first = search_find(search, ANY_LOAD, goes_by_key);
+    return first || goes_by_key ? first : search_find(search, ANY_LOAD, true);
 }
 
-static struct pick pick_within_load(struct search *search, const struct roster_entry *first) {
-    uint32_t cap = search->roster->rules.max_inflight;
-    struct pick pick = {.entry = first, .last_resort = search->tier == TIER_DOWN};
-    bool is_on_trial = search->tier == TIER_IN_SERVICE && backend_is_ejected(first->backend);
-    if (is_on_trial || wants_sample(search, first))
-        return (struct pick){.entry = first, .limit = cap, .is_sample = true};
-    search->rule = WITHIN_BOUND;
-    pick.limit = limit_of(search, first);
-    if (inflight_of(first) < pick.limit)
-        return pick;
+static struct pick pick_by_tier(struct search *search) {
+    /* If the healthy ones have all failed the request, one that is known to be down is no better. */
+    bool any_healthy = search->roster->healthy_count > 0;
+    enum tier last = search->demand->is_rescue ? TIER_BACKUP : any_healthy ? TIER_EJECTED : TIER_DOWN;
+    for (search->tier = TIER_IN_SERVICE; search->tier <= last; search->tier++) {
+        bool may_be_draining = search->tier == TIER_IN_SERVICE && search->roster->rules.ramps;
+        const struct roster_entry *first =
+            any_healthy || may_be_draining || search->tier == TIER_DOWN ? find_first(search) : NULL;
+        if (first) {
+            struct pick pick = pick_from(search, first);
+            pick.notes.last_resort = search->tier == TIER_DOWN;
+            return pick;
+        }
+    }
+    return (struct pick){.refusal = "no backend is in service"};
+}
 
-    pick.entry = find(search, WITHIN_BOUND, false);
-    if (!pick.entry)
-        pick.entry = find(search, WITHIN_CAP, false);
-    if (!pick.entry && inflight_of(first) < cap)
-        pick.entry = first;
-    if (!pick.entry)
-        return (struct pick){.refusal = "every backend is at max_inflight"};
-    pick.limit = limit_of(search, pick.entry);
-    pick.spilled = pick.entry != first && search->demand->key.length;
+/* ---- Requests that belong to one backend ---- */
+
+static struct pick pick_only(struct search *search, const struct roster_entry *entry) {
+    if (search->demand->kind == DEMAND_BROADCAST)
+        return (struct pick){.entry = entry, .limit = UINT32_MAX};
+    if (search_has_room(search, entry->backend, WITHIN_CAP))
+        return take(search, entry, WITHIN_CAP);
+    return (struct pick){.refusal = "the key's owner is at max_inflight", .is_full = true, .awaited = entry};
+}
+
+struct pin_search {
+    const struct roster *roster;
+    struct pin pin;
+};
+
+static bool is_pinned(size_t member, void *context) {
+    const struct pin_search *search = context;
+    return pin_names(&search->pin, search->roster->entries[member].backend->name);
+}
+
+/* Returns whether the request's cookie is a pin. `*entry` is then its backend, or NULL if that has left. */
+static bool find_pinned(const struct search *search, const struct roster_entry **entry) {
+    struct slice key = search->demand->key;
+    struct pin_search by_pin = {.roster = search->roster};
+    if (search->demand->kind != DEMAND_SESSION || !pin_read(key, &by_pin.pin))
+        return false;
+    size_t member = ringway_find(search->placement, key.data, key.length, is_pinned, &by_pin);
+    *entry = member == RINGWAY_NONE ? NULL : &search->roster->entries[member];
+    return true;
+}
+
+static bool keeps_its_clients(const struct roster_entry *entry) {
+    const struct backend *backend = entry->backend;
+    return !entry->problem && backend->healthy && !backend_is_ejected(backend) &&
+           (!backend->draining || backend->keeps_sessions);
+}
+
+static struct pick pick_without_failover(struct search *search) {
+    const struct roster_entry *entry = NULL;
+    struct slice key = search->demand->key;
+    bool has_pin = find_pinned(search, &entry) && entry;
+    size_t owner = has_pin ? RINGWAY_NONE : ringway_owner(search->placement, key.data, key.length);
+    if (owner != RINGWAY_NONE)
+        entry = &search->roster->entries[owner];
+    if (!entry ||
+        !(has_pin ? keeps_its_clients(entry) : backend_serves(entry->backend, 0) && !entry->problem))
+        return (struct pick){.refusal = "the key's owner is not in service"};
+    struct pick pick = pick_only(search, entry);
+    pick.notes.is_pinned = has_pin;
     return pick;
 }
 
-static struct pick pick_owner(const struct search *search) {
-    const struct roster *roster = search->roster;
-    size_t owner = ringway_owner(roster->placement, search->demand->key.data, search->demand->key.length);
-    const struct roster_entry *entry = owner == RINGWAY_NONE ? NULL : &roster->entries[owner];
-    if (!entry || !backend_serves(entry->backend, 0) || entry->problem)
-        return (struct pick){.refusal = "the key's owner is not in service"};
-    if (inflight_of(entry) >= roster->rules.max_inflight)
-        return (struct pick){.refusal = "the key's owner is at max_inflight"};
-    return (struct pick){.entry = entry, .limit = roster->rules.max_inflight};
+/* A session or a signed-in connection stays where it is, whatever the bound. At max_inflight it waits there
+ * if there is a queue, and otherwise goes on. */
+static struct pick pick_with_failover(struct search *search) {
+    const struct demand *demand = search->demand;
+    const struct roster_entry *home = NULL;
+    bool has_pin = find_pinned(search, &home);
+    bool is_lost = has_pin && (!home || home->backup || !keeps_its_clients(home));
+    if (is_lost || !has_pin) {
+        home = demand->signed_in ? roster_find(search->roster, demand->signed_in->name) : NULL;
+        home = home && keeps_its_clients(home) ? home : NULL;
+    }
+    search->shuns_draining = is_lost || demand->kind == DEMAND_NEW_SESSION;
+
+    bool stays = home && !search_has_tried(search, home->backend);
+    struct pick pick = stays ? pick_only(search, home) : (struct pick){0};
+    pick.notes.is_pinned = pick.entry && has_pin && !is_lost;
+    if (!pick.entry && !(stays && search->roster->rules.queue_ms && demand->patience))
+        pick = pick_by_tier(search);
+    pick.notes.lost_session =
+        is_lost && pick.entry && !pick.entry->backup && backend_is_fit(pick.entry->backend);
+    return pick;
 }
 
 struct pick pick_backend(struct pool *pool, const struct roster *roster, const struct demand *demand) {
-    struct search search = {.pool = pool, .roster = roster, .demand = demand};
-    if (!roster->rules.failover)
-        return pick_owner(&search);
-    const struct roster_entry *home = demand->signed_in ? roster_find(roster, demand->signed_in->name) : NULL;
-    if (home && backend_is_fit(home->backend) && !has_tried(demand, home->backend) &&
-        inflight_of(home) < roster->rules.max_inflight)
-        return (struct pick){.entry = home, .limit = roster->rules.max_inflight};
-
-    /* If the healthy ones have all failed the request, one that is known to be down is no better. */
-    bool any_healthy = roster->healthy_count > 0;
-    enum tier last = demand->is_rescue ? TIER_WARMING : any_healthy ? TIER_EJECTED : TIER_DOWN;
-    for (search.tier = TIER_IN_SERVICE; search.tier <= last; search.tier++) {
-        bool is_empty = !any_healthy && search.tier != TIER_DOWN && (search.tier || !roster->rules.ramps);
-        const struct roster_entry *first = is_empty ? NULL : find_first(&search);
-        if (first)
-            return pick_within_load(&search, first);
-    }
-    return (struct pick){.refusal = "no backend is in service"};
+    struct search search = {
+        .pool = pool,
+        .roster = roster,
+        .placement = roster_placement(roster, roster_lag(roster, demand->hash % RAMP_END)),
+        .demand = demand,
+    };
+    return roster->rules.failover ? pick_with_failover(&search) : pick_without_failover(&search);
 }

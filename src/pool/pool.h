@@ -1,6 +1,8 @@
 /* What a pool keeps for as long as its name is in the config: its load, its counters and its hot keys. */
 #pragma once
 
+#include "base/deadline.h"
+#include "pool/heat.h"
 #include "pool/hot_keys.h"
 #include "pool/roster.h"
 
@@ -25,20 +27,40 @@ struct pool_slot {
     size_t next_keyless;
     struct hot_key_sampler sampler;
 
-    counter inflight, tunnels; /* Now. */
+    uint64_t heated_ms;  /* The millisecond in which it last added to the pool's heat, */
+    unsigned heat_count; /* and how often it did then. */
+    uint64_t timed_ms;   /* When it last added to the pool's `usual_us`. */
+
+    counter load;    /* For the bound: requests in flight or waiting, less those that are idle. */
+    counter busy_ms; /* When it last found a key's first choice at its floor or above. */
+    counter inflight, tunnels, waiting; /* Now. */
     counter requests, spilled, retried, keyless;
-    counter rescued, retries_denied;
+    counter rescued, retries_denied, spread, queue_refusals;
     counter own_responses[STATUS_CLASSES]; /* Those that ringway made, when no backend's could be had. */
+    struct histogram wait;                 /* Of the requests that waited for a place. */
     struct histogram first_byte;           /* From the request's head to the response's. */
     struct histogram duration; /* From the request's head to the response's end. Tunnels are left out. */
+};
+
+/* The requests that wait for a place, which line.c keeps. */
+struct line {
+    pthread_mutex_t lock;
+    struct list all;     /* Oldest first. */
+    struct list for_any; /* Those in the queue that more than one backend could serve. */
+    uint64_t arrivals;
+    uint32_t queued;
 };
 
 struct pool {
     refcount references;
     /* Workers collect evidence only from the first sign of trouble until all has been well for a while. */
     atomic_bool collects_evidence;
-    alignas(CACHE_LINE) atomic_uint_least64_t troubled_ms; /* When a request last failed or was late. */
-    atomic_uint_least64_t answered_late_ms;                /* When a late one last got its answer. */
+    atomic_uint queued_for_any; /* The length of the line's `for_any`. */
+    struct heat heat;
+    alignas(CACHE_LINE) struct line line;
+    alignas(CACHE_LINE) atomic_uint usual_us; /* The median time that a request keeps its place, or 0. */
+    atomic_uint_least64_t troubled_ms;        /* When a request last failed or was late. */
+    atomic_uint_least64_t answered_late_ms;   /* When a late one last got its answer. */
     atomic_uint_least64_t retry_debts[RETRY_KINDS];
     struct hot_keys hot_keys;
     struct pool_slot slots[];
@@ -47,6 +69,11 @@ struct pool {
 struct pool *pool_new(void);
 struct pool *pool_hold(struct pool *pool);
 void pool_release(struct pool *pool);
+
+/* A pool counts as busy, and keeps its heat, for a second after a slot's `busy_ms`. */
+static inline bool is_still_busy(uint64_t busy_ms) {
+    return clock_now_ms() < busy_ms + 1000;
+}
 
 static inline struct pool_slot *pool_slot(struct pool *pool) {
     return &pool->slots[thread_index];

@@ -24,10 +24,43 @@ static struct roster_entry make_entry(const struct roster *previous, const struc
         .endpoint = endpoint_for(old ? old->endpoint : NULL, backend, member, pool, tls),
         .weight = member->config.weight,
         .drain = member->config.drain,
+        .backup = member->config.backup,
         .problem = member->socket_count ? NULL : member->problem,
     };
     backend_release(backend);
     return entry;
+}
+
+/* Gives the members the weights that they had at that lag of the previous roster, and a newcomer its own.
+ * Weights that are the same as the next later ones need no ramp, and are left out. */
+static void keep_earlier_weights(struct roster *roster, const struct roster *previous, size_t lag,
+                                 struct ringway_member *placed) {
+    struct earlier_weights *earlier = &roster->earlier[roster->earlier_count];
+    bool differs = false;
+    for (size_t i = 0; i < roster->count; i++) {
+        const struct roster_entry *old = roster_find(previous, placed[i].name);
+        double weight =
+            old ? roster_weight(previous, lag, (size_t)(old - previous->entries)) : placed[i].weight;
+        differs |= weight != placed[i].weight;
+        placed[i].weight = weight;
+    }
+    if (!differs || !(earlier->placement = ringway_placement_rebuild(
+                          roster_placement(previous, lag), &roster->options, placed, roster->count)))
+        return;
+    earlier->weights = memory_new(roster->count, sizeof *earlier->weights);
+    for (size_t i = 0; i < roster->count; i++)
+        earlier->weights[i] = placed[i].weight;
+    earlier->since_ms = lag ? previous->earlier[lag - 1].since_ms : 0;
+    roster->earlier_count++;
+}
+
+static void ramp_weights(struct roster *roster, const struct roster *previous,
+                         struct ringway_member *placed) {
+    if (!roster->rules.ramps || !previous || previous->options.algorithm != roster->options.algorithm)
+        return;
+    size_t last_lag = roster_lag(previous, RAMP_END - 1);
+    for (size_t lag = 0; lag <= last_lag && roster->earlier_count < EARLIER_WEIGHTS_MAX; lag++)
+        keep_earlier_weights(roster, previous, lag, placed);
 }
 
 struct roster *roster_new(const struct roster *previous, const struct member *members, size_t count,
@@ -39,6 +72,8 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     roster->rules = (struct admission_rules){
         .bound = pool->bound,
         .max_inflight = pool->max_inflight,
+        .max_queued = pool->max_queued,
+        .queue_ms = pool->timeouts.queue_ms,
         .failover = pool->failover,
         .ramps = pool->ramp_ms > 0,
         .judges_outliers = pool->outliers.enabled,
@@ -53,9 +88,12 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     }
     qsort(roster->by_name, count, sizeof(struct roster_entry *), compare_entries);
     roster->fingerprint = config_fingerprint(pool, placed, count);
+    for (size_t i = 0; i < count; i++)
+        roster->fingerprint += backup_fingerprint(&members[i].config);
     /* The members are valid, so only memory can run out. */
     roster->placement = memory_check(
         ringway_placement_rebuild(previous ? previous->placement : NULL, &pool->placement, placed, count));
+    ramp_weights(roster, previous, placed);
     free(placed);
     return roster;
 }
@@ -70,6 +108,10 @@ void roster_release(struct roster *roster) {
         return;
     for (size_t i = 0; i < roster->count; i++)
         endpoint_release(roster->entries[i].endpoint);
+    for (size_t i = 0; i < roster->earlier_count; i++) {
+        ringway_placement_free(roster->earlier[i].placement);
+        free(roster->earlier[i].weights);
+    }
     ringway_placement_free(roster->placement);
     free(roster->by_name);
     free(roster);

@@ -7,16 +7,27 @@ struct roster_entry {
     struct backend *backend; /* Held by the endpoint. */
     struct endpoint *endpoint;
     double weight;
-    bool drain;          /* As the config or the registry says. */
+    bool drain, backup;  /* As the config or the registry says. */
     const char *problem; /* Why it has no socket, or NULL. */
 };
 
 /* The options of a pool that decide who gets a request. A roster has a copy, since it outlives its config. */
 struct admission_rules {
     struct ringway_bound bound;
-    uint32_t max_inflight;
+    uint32_t max_inflight, max_queued;
+    uint64_t queue_ms;
     bool failover, ramps, judges_outliers;
 };
+
+/* The weights that a roster's members had before a change, for the keys that its ramp has not reached. */
+struct earlier_weights {
+    double *weights; /* For each entry. */
+    struct ringway_placement *placement;
+    atomic_uint from;  /* The ramp positions below this have moved on. The control thread raises it. */
+    uint64_t since_ms; /* When it began to, or 0. */
+};
+
+enum { EARLIER_WEIGHTS_MAX = 3 };
 
 struct roster {
     refcount references;
@@ -25,6 +36,8 @@ struct roster {
     uint64_t fingerprint;
     struct admission_rules rules;
     atomic_size_t healthy_count; /* Of backends that are healthy and not draining. The control thread's. */
+    struct earlier_weights earlier[EARLIER_WEIGHTS_MAX]; /* The latest first. */
+    size_t earlier_count;
     struct roster_entry **by_name;
     size_t count;
     struct roster_entry entries[];
@@ -37,6 +50,22 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
 struct roster *roster_hold(struct roster *roster);
 /* Takes NULL. */
 void roster_release(struct roster *roster);
+
+/* How many changes of weight have yet to reach this ramp position. */
+static inline size_t roster_lag(const struct roster *roster, unsigned ramp_position) {
+    size_t lag = 0;
+    while (lag < roster->earlier_count && ramp_position >= roster->earlier[lag].from)
+        lag++;
+    return lag;
+}
+
+static inline const struct ringway_placement *roster_placement(const struct roster *roster, size_t lag) {
+    return lag ? roster->earlier[lag - 1].placement : roster->placement;
+}
+
+static inline double roster_weight(const struct roster *roster, size_t lag, size_t member) {
+    return lag ? roster->earlier[lag - 1].weights[member] : roster->entries[member].weight;
+}
 
 /* NULL if there is none of that name. */
 const struct roster_entry *roster_find(const struct roster *roster, const char *name);

@@ -62,6 +62,8 @@ static void add_figures(struct buffer *lines, const struct access_entry *entry) 
     out = put_slice(out, SLICE(",\"first_byte_ms\":"));
     out = entry->has_first_byte ? put_milliseconds(out, entry->first_byte_us) : put_slice(out, SLICE("null"));
     out = put_slice(out, entry->spilled ? SLICE(",\"spilled\":true") : SLICE(",\"spilled\":false"));
+    out = put_slice(out, entry->spread ? SLICE(",\"spread\":true") : SLICE(",\"spread\":false"));
+    out = put_milliseconds(put_slice(out, SLICE(",\"queued_ms\":")), entry->waited_us);
     buffer_commit(lines, put_decimal(put_slice(out, SLICE(",\"retries\":")), entry->retries));
 }
 

@@ -19,8 +19,8 @@ struct access_entry {
     struct slice method, host, path, request_id;
     unsigned status;
     uint64_t request_bytes, response_bytes; /* Of the bodies. */
-    uint64_t duration_us, first_byte_us;
-    bool has_first_byte, spilled;
+    uint64_t duration_us, first_byte_us, waited_us;
+    bool has_first_byte, spilled, spread;
     const char *pool, *backend, *failure;
     unsigned retries;
 };

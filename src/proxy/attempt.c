@@ -32,6 +32,7 @@ void attempt_close(struct attempt *attempt) {
         ticket_note_lateness(&attempt->ticket, attempt->sent_ms);
     hang_up(attempt);
     ticket_close(&attempt->ticket);
+    attempt->exchange->waited_us += attempt->ticket.waited_us;
     block_give(attempt, sizeof *attempt);
 }
 

@@ -36,6 +36,7 @@ struct attempt {
     struct stream *stream; /* From ATTEMPT_SENT until it fails. */
     uint64_t cursor;       /* How much of the request's body it has sent. */
     uint64_t sent_ms;
+    size_t drained; /* Bytes of a response that was not wanted. */
     bool congested, sent_all;
     bool is_tried;          /* Its backend is in the exchange's list of those that were tried. */
     enum retry_kind budget; /* That it is charged to if it fails; RETRY_KINDS for none. */

@@ -23,6 +23,10 @@ static void refuse_body(struct exchange *exchange) {
     exchange_give_up(exchange, 503, "there is no memory to hold the request's body");
 }
 
+static void refuse_broadcast(struct exchange *exchange) {
+    exchange_give_up(exchange, 413, "a request that goes to every backend may have a body of 64 KiB");
+}
+
 static void await_body(struct exchange *exchange) {
     exchange->phase = PHASE_COLLECTING;
     if (!body_budget_admits(exchange->body.expected)) {
@@ -51,7 +55,8 @@ static void place(struct exchange *exchange) {
 }
 
 static void place_by_body(struct exchange *exchange, struct slice body) {
-    find_key(exchange, exchange->request, &body);
+    if (!buffer_length(&exchange->key.bytes))
+        find_key(exchange, exchange->request, &body);
     place(exchange);
 }
 
@@ -120,9 +125,12 @@ static void on_request_head(void *owner, const struct head *request) {
     if (exchange->signs_in)
         sign_in_begin(exchange->connection);
     exchange_start_timing(exchange);
+    exchange->is_broadcast = exchange_is_broadcast(exchange);
     if (request_ends_here(request))
         answer_as_last_hop(exchange);
-    else if (has_key)
+    else if (exchange->is_broadcast && exchange->body.expected > REPLAY_BODY_MAX)
+        refuse_broadcast(exchange);
+    else if (has_key && !exchange->is_broadcast)
         place(exchange);
     else
         await_body(exchange);
@@ -152,6 +160,8 @@ void exchange_forget_body(struct exchange *exchange) {
 static void collect(struct exchange *exchange, struct slice data) {
     if (!body_hold(&exchange->body, data))
         refuse_body(exchange);
+    else if (exchange->is_broadcast && exchange->body.length > REPLAY_BODY_MAX)
+        refuse_broadcast(exchange);
     else if (exchange->body.length > JSON_BODY_MAX)
         place_by_body(exchange, SLICE_EMPTY);
 }

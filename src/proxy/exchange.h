@@ -11,6 +11,8 @@
 #include "proxy/proxy.h"
 #include "proxy/sign_in.h"
 
+enum { IDLE_MS = 1000 }; /* A backend that has said nothing for this long is late, or its response is idle. */
+
 enum phase { PHASE_ARRIVING, PHASE_COLLECTING, PHASE_ATTEMPTING, PHASE_RESPONDING, PHASE_TUNNEL };
 
 struct exchange {
@@ -30,7 +32,7 @@ struct exchange {
     struct request_body body;
     struct key key;
     char new_request_id[REQUEST_ID_LENGTH];
-    bool has_new_request_id, expects_continue, answered_expect, signs_in;
+    bool has_new_request_id, is_broadcast, expects_continue, answered_expect, signs_in;
 
     /* Its attempts. There are several only while the whole body is held. */
     const struct pool_config *config;
@@ -40,7 +42,9 @@ struct exchange {
     struct endpoint *endpoint; /* Where it went last. */
     struct buffer tried;       /* The ids of backends that have failed it. */
     unsigned retries;
-    bool spilled;
+    bool spilled, spread;
+    uint64_t waited_us;          /* For places, over all its attempts. */
+    struct broadcast *broadcast; /* While its owner's response waits for the other backends. */
 
     /* The response. */
     bool response_paused; /* Until the client has drained. */
@@ -74,6 +78,14 @@ bool exchange_may_repeat(const struct exchange *exchange, const struct failure *
 void exchange_count_retry(struct exchange *exchange);
 /* Asks the next choice too, if the newest attempt waits on a frozen backend and that is safe. */
 void exchange_rescue(struct exchange *exchange);
+
+/* broadcast.c: a request that goes to its owner, and then to every other backend. */
+bool exchange_is_broadcast(const struct exchange *exchange);
+/* Takes over the owner's attempt at its final head. Returns false if the response is simply to be relayed. */
+bool broadcast_begin(struct attempt *owner, const struct head *response);
+/* Fails the other backends that are frozen. */
+void broadcast_check(struct exchange *exchange);
+void broadcast_free(struct broadcast *broadcast);
 
 /* response.c */
 struct forwarding exchange_forwarding(const struct attempt *attempt);

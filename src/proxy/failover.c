@@ -14,22 +14,54 @@ static void note_destination(struct exchange *exchange, const struct ticket *tic
     exchange->endpoint = endpoint_enter(ticket->endpoint);
     if (earlier)
         endpoint_leave(earlier);
-    if (ticket->spilled && !exchange->spilled)
-        counter_add(&pool_slot(exchange->pool)->spilled, 1);
-    exchange->spilled |= ticket->spilled;
+    counter_add(&pool_slot(exchange->pool)->spilled, ticket->notes.spilled && !exchange->spilled);
+    counter_add(&pool_slot(exchange->pool)->spread, ticket->notes.spread && !exchange->spread);
+    exchange->spilled |= ticket->notes.spilled;
+    exchange->spread |= ticket->notes.spread;
+}
+
+static void refuse(struct exchange *exchange, unsigned status, const char *refusal) {
+    exchange_log_failure(exchange, NULL, "", refusal);
+    exchange_give_up(exchange, status, refusal);
+}
+
+static void start(struct attempt *attempt) {
+    note_destination(attempt->exchange, &attempt->ticket);
+    attempt_start(attempt);
+}
+
+/* Only an exchange with no other attempt ever waits. */
+static void on_turn(struct ticket *ticket) {
+    struct attempt *attempt = CONTAINER_OF(ticket, struct attempt, ticket);
+    if (ticket->endpoint)
+        start(attempt);
+    else
+        refuse(attempt->exchange, 503, ticket->refusal);
 }
 
 /* Returns NULL, or why no backend can take it. */
 static const char *make_attempt(struct exchange *exchange) {
+    struct demand *demand = &exchange->demand;
+    const struct private_connections *private = sign_in_connections(exchange->connection);
+    demand->signed_in = private ? private_connections_last(private, pool_slot(exchange->pool)->roster) : NULL;
+    demand->patience = exchange->attempt                                ? PATIENCE_NONE
+                       : demand->tried_count || exchange->key.is_issued ? PATIENCE_QUEUE
+                                                                        : PATIENCE_OWNER;
     struct attempt *attempt = attempt_new(exchange, &events);
-    if (pool_acquire(exchange->pool, &exchange->demand, &attempt->ticket) == REFUSED) {
-        const char *refusal = attempt->ticket.refusal;
+    attempt->ticket.on_turn = on_turn;
+    enum admission admission = pool_acquire(exchange->pool, demand, &attempt->ticket);
+    const char *refusal = admission == REFUSED ? attempt->ticket.refusal : NULL;
+    if (admission == ADMITTED)
+        start(attempt);
+    else if (admission == REFUSED)
         attempt_close(attempt);
-        return refusal;
-    }
-    note_destination(exchange, &attempt->ticket);
-    attempt_start(attempt);
-    return NULL;
+    return refusal;
+}
+
+static enum demand_kind kind_of(const struct exchange *exchange) {
+    if (exchange->is_broadcast)
+        return DEMAND_BROADCAST;
+    return !exchange->key.pins ? DEMAND_PLAIN : exchange->key.is_issued ? DEMAND_NEW_SESSION : DEMAND_SESSION;
 }
 
 static bool is_get_or_head(struct slice method) {
@@ -38,28 +70,24 @@ static bool is_get_or_head(struct slice method) {
 
 void exchange_attempt(struct exchange *exchange) {
     struct demand *demand = &exchange->demand;
-    const struct private_connections *private = sign_in_connections(exchange->connection);
+    demand->kind = kind_of(exchange);
     demand->key = buffer_bytes(&exchange->key.bytes);
     demand->hash = demand->key.length ? key_hash(demand->key) : random_number();
-    demand->is_safe = is_get_or_head(exchange->request->method) && !private;
-    if (private)
-        demand->signed_in = private_connections_last(private, pool_slot(exchange->pool)->roster);
+    demand->is_safe = is_get_or_head(exchange->request->method) && !sign_in_connections(exchange->connection);
     exchange->phase = PHASE_ATTEMPTING;
 
     bool needs_key = !demand->key.length && !exchange->config->failover;
     const char *refusal =
         needs_key ? "the request has no key, and this pool needs one" : make_attempt(exchange);
-    if (refusal) {
-        exchange_log_failure(exchange, NULL, "", refusal);
-        exchange_give_up(exchange, needs_key ? 400 : 503, refusal);
-    }
+    if (refusal)
+        refuse(exchange, needs_key ? 400 : 503, refusal);
 }
 
 /* ---- Further attempts ---- */
 
 static bool may_run_twice(const struct exchange *exchange) {
     return !exchange->body.forgotten && exchange->body.length <= REPLAY_BODY_MAX &&
-           method_is_idempotent(exchange->request->method);
+           (exchange->is_broadcast || method_is_idempotent(exchange->request->method));
 }
 
 bool exchange_may_repeat(const struct exchange *exchange, const struct failure *failure) {
@@ -143,10 +171,13 @@ static bool retry_after_status(struct attempt *attempt) {
 
 static void on_head(struct attempt *attempt, const struct head *response) {
     struct exchange *exchange = attempt->exchange;
+    if (exchange->is_broadcast && head_is_interim(response))
+        return;
     if (status_list_has(&exchange->config->retry_on, response->status) && retry_after_status(attempt))
         return;
     commit_to(attempt);
-    exchange_relay_head(attempt, response);
+    if (!exchange->is_broadcast || !broadcast_begin(attempt, response))
+        exchange_relay_head(attempt, response);
 }
 
 struct answer {
@@ -159,7 +190,7 @@ static struct answer answer_for(const struct attempt *attempt, const struct fail
     bool was_connecting = attempt->state == ATTEMPT_CONNECTING;
     if (failure->cause == CAUSE_LOCAL)
         return (struct answer){503, "the proxy is out of connections"};
-    if (attempt->ticket.last_resort && was_connecting)
+    if (attempt->ticket.notes.last_resort && was_connecting)
         return (struct answer){503, "no backend is in service"};
     if (failure->cause == CAUSE_TIMEOUT)
         return (struct answer){504, "the backend did not answer in time"};

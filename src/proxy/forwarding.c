@@ -50,6 +50,27 @@ struct origin origin_of(const struct head *request, const struct ip *peer, bool 
                            secure};
 }
 
+/* Each proxy appends to these lists, so the first item is about the client. */
+bool origin_is_https(const struct origin *origin, const struct head *request) {
+    const struct field *proto = origin->trusted ? fields_find(request->fields, FIELD_FORWARDED_PROTO) : NULL;
+    const struct field *forwarded =
+        origin->trusted && !proto ? fields_find_named(request->fields, SLICE("forwarded")) : NULL;
+    struct slice list = proto       ? proto->value
+                        : forwarded ? forwarded->value
+                                    : SLICE_EMPTY,
+                 first = SLICE_EMPTY;
+    list_next_item(&list, &first);
+    if (proto)
+        return slice_equals_nocase(first, SLICE("https")) || slice_equals_nocase(first, SLICE("wss"));
+    while (first.length) {
+        struct slice value = slice_split(&first, ';');
+        if (slice_equals_nocase(slice_trim(slice_split(&value, '=')), SLICE("proto")))
+            return slice_equals_nocase(value, SLICE("https")) ||
+                   slice_equals_nocase(value, SLICE("\"https\""));
+    }
+    return origin->secure;
+}
+
 /* ---- A head that is being edited ---- */
 
 enum { ADDED_FIELDS_MAX = 8 };
@@ -185,10 +206,23 @@ void forward_request(struct stream *backend, const struct head *request, const s
 
 /* ---- Responses ---- */
 
+static void write_cookie(struct buffer *text, const struct forwarding *how) {
+    static const char *const same_site[] = {
+        [SAME_SITE_LAX] = "Lax", [SAME_SITE_STRICT] = "Strict", [SAME_SITE_NONE] = "None"};
+    const struct sticky_config *sticky = &how->pool->sticky;
+    buffer_format(text, "%.*s=%.*s; Path=%s; HttpOnly; SameSite=%s", SLICE_FORMAT(how->key->sticky->name),
+                  PIN_LENGTH, how->key->cookie, sticky->path, same_site[sticky->same_site]);
+    if (sticky->secure || sticky->same_site == SAME_SITE_NONE || origin_is_https(how->origin, how->request))
+        buffer_append(text, SLICE("; Secure"));
+    if (sticky->domain)
+        buffer_format(text, "; Domain=%s", sticky->domain);
+    if (sticky->max_age_ms)
+        buffer_format(text, "; Max-Age=%u", (unsigned)(sticky->max_age_ms / 1000));
+}
+
 /* A shared cache that kept this response would hand one client's cookie to all. */
 static void issue_cookie(struct head *head, const struct forwarding *how, struct buffer *text) {
-    buffer_format(text, "%.*s=%.*s; Path=/; HttpOnly; SameSite=Lax%s", SLICE_FORMAT(how->key->issued->name),
-                  STICKY_VALUE_LENGTH, how->key->issued_value, how->origin->secure ? "; Secure" : "");
+    write_cookie(text, how);
     size_t cookie_length = buffer_length(text);
 
     buffer_append(text, SLICE("private"));
@@ -224,7 +258,7 @@ bool forward_response(struct stream *client, const struct head *response, const 
         if (pool->backend_header)
             set_field(&draft.head, slice_of(pool->backend_header), slice_of(how->backend_name));
         apply_edits(&draft.head, &pool->response_headers);
-        if (how->key->issued)
+        if (how->sets_cookie)
             issue_cookie(&draft.head, how, &cookie_text);
     }
     send_draft(client, &draft);

@@ -52,13 +52,14 @@ static void add_host(struct buffer *key, const struct head *head) {
 
 static struct slice sticky_cookie(struct key *key, const struct key_part *part, const struct head *head) {
     struct slice value = find_cookie(head->fields, part->name);
+    if (!value.length || !key->is_issued)
+        key->sticky = part;
     if (value.length)
         return value;
     uint64_t secret[2];
     random_secret(secret, sizeof secret);
-    key->issued = part;
-    return slice_between(key->issued_value,
-                         put_hex(put_hex(key->issued_value, secret[0], 16), secret[1], 16));
+    key->is_issued = true;
+    return slice_between(key->cookie, put_hex(put_hex(key->cookie, secret[0], 16), secret[1], 16));
 }
 
 static void add_part(struct key *key, const struct key_part *part, const struct key_input *input,
@@ -128,8 +129,10 @@ bool key_extract(struct key *key, const struct pool_config *pool, const struct k
         presence = add_source(key, &pool->keys.items[i], input, &json);
         if (presence != PRESENT) {
             buffer_clear(&key->bytes);
-            key->issued = NULL;
+            key->sticky = NULL;
+            key->is_issued = false;
         }
+        key->pins = presence == PRESENT && key_source_pins(&pool->keys.items[i]);
     }
     return presence != NEEDS_BODY;
 }

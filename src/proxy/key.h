@@ -4,8 +4,9 @@
 #include "base/buffer.h"
 #include "config/config.h"
 #include "http/message.h"
+#include "pool/pin.h"
 
-enum { JSON_BODY_MAX = MIB, STICKY_VALUE_LENGTH = 32 };
+enum { JSON_BODY_MAX = MIB };
 
 struct key_input {
     const struct head *head;
@@ -15,10 +16,11 @@ struct key_input {
 };
 
 struct key {
-    struct buffer bytes; /* Empty for a keyless request. */
-    /* A cookie that was made up for this request, and that the response must set. */
-    const struct key_part *issued;
-    char issued_value[STICKY_VALUE_LENGTH];
+    struct buffer bytes;           /* Empty for a keyless request. */
+    const struct key_part *sticky; /* The sticky cookie that is in it, or NULL. */
+    bool pins;                     /* That cookie is the whole key. */
+    bool is_issued;                /* It was made up for this request, and the response must set it. */
+    char cookie[PIN_LENGTH];       /* What the response sets. */
 };
 
 /* Returns false, with `key` still empty, if the answer depends on a body that has not been read. */

@@ -2,6 +2,7 @@ core_sources += files(
   'access_log.c',
   'attempt.c',
   'body.c',
+  'broadcast.c',
   'exchange.c',
   'failover.c',
   'forwarding.c',

@@ -27,6 +27,8 @@ static void log_access(const struct exchange *exchange) {
                        .pool = exchange->config ? exchange->config->name : NULL,
                        .backend = exchange->endpoint ? exchange->endpoint->backend->name : NULL,
                        .spilled = exchange->spilled,
+                       .spread = exchange->spread,
+                       .waited_us = exchange->waited_us,
                        .retries = exchange->retries,
                        .failure = exchange->failure,
                    });
@@ -35,6 +37,8 @@ static void log_access(const struct exchange *exchange) {
 void exchange_finish(struct exchange *exchange) {
     while (exchange->attempt)
         attempt_close(exchange->attempt);
+    if (exchange->broadcast)
+        broadcast_free(exchange->broadcast);
     stream_close(exchange->client);
     deadline_cancel(&exchange->tick);
 

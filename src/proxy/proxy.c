@@ -49,6 +49,8 @@ void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster
         struct pool_slot *slot = pool_slot(routing->pools[i]);
         struct roster *old = slot->roster;
         slot->roster = roster_hold(rosters[i]);
+        if (slot->roster != old)
+            pool_reconsider(routing->pools[i], slot->roster);
         roster_release(old);
     }
     struct routing_lease *old = proxy->lease;

@@ -6,6 +6,7 @@ enum { INTERIM_HEADS_MAX = 100 };
 struct forwarding exchange_forwarding(const struct attempt *attempt) {
     const struct exchange *exchange = attempt->exchange;
     return (struct forwarding){
+        .request = exchange->request,
         .pool = exchange->config,
         .origin = &exchange->origin,
         .backend_name = attempt_backend(attempt)->name,
@@ -37,9 +38,24 @@ static void note_interim_head(struct attempt *attempt, const struct head *respon
                                                 .responded = true});
 }
 
+/* Returns whether the response is to set the key's cookie. */
+static bool prepare_cookie(struct attempt *attempt) {
+    struct key *key = &attempt->exchange->key;
+    if (!key->is_issued && !attempt->ticket.notes.lost_session)
+        return false;
+    const struct roster *roster = pool_slot(attempt->exchange->pool)->roster;
+    const char *name = attempt_backend(attempt)->name;
+    const struct roster_entry *entry = roster_find(roster, name);
+    if (key->pins)
+        pin_write(key->cookie, name, roster->placement,
+                  entry ? (size_t)(entry - roster->entries) : RINGWAY_NONE);
+    return true;
+}
+
 void exchange_relay_head(struct attempt *attempt, const struct head *response) {
     struct exchange *exchange = attempt->exchange;
     struct forwarding how = exchange_forwarding(attempt);
+    how.sets_cookie = !head_is_interim(response) && prepare_cookie(attempt);
     exchange_forget_body(exchange);
     exchange->stops_upload = forward_response(exchange->client, response, &how);
     exchange_note_progress(exchange);
@@ -57,6 +73,9 @@ void exchange_relay_head(struct attempt *attempt, const struct head *response) {
 
 void exchange_relay_data(struct attempt *attempt, struct slice data, size_t length) {
     struct exchange *exchange = attempt->exchange;
+    uint64_t quiet_ms = clock_now_ms() - exchange->progress_ms;
+    if (attempt->ticket.is_idle && quiet_ms && quiet_ms < IDLE_MS) /* A lone heartbeat is no load. */
+        ticket_set_idle(&attempt->ticket, false);
     exchange->response_bytes += length;
     if (!stream_send_data(exchange->client, data) && !exchange->response_paused) {
         exchange->response_paused = true;

@@ -2,10 +2,8 @@
  * waits for, and how long it has. */
 #include "proxy/exchange.h"
 
-enum {
-    LATE_MS = 1000,        /* A backend that has said nothing for this long is late. */
-    RESCUE_CHECK_MS = 500, /* How often a late request asks whether its backend has been found frozen. */
-};
+/* How often a late request asks whether its backend has been found frozen. */
+enum { RESCUE_CHECK_MS = 500 };
 
 enum wait { WAIT_FOR_CONNECTION, WAIT_FOR_BACKEND, WAIT_FOR_CLIENT, WAIT_IN_TUNNEL };
 
@@ -39,7 +37,7 @@ static uint64_t own_limit_ms(const struct exchange *exchange, enum wait wait) {
     case WAIT_IN_TUNNEL:
         return timeouts->tunnel_ms;
     default:
-        return UINT64_MAX; /* The connection has a deadline of its own. */
+        return UINT64_MAX; /* The queue and the connection have deadlines of their own. */
     }
 }
 
@@ -53,7 +51,7 @@ static uint64_t limit_ms(const struct exchange *exchange, enum wait wait) {
 static uint64_t longest_gap_ms(const struct timeouts_config *timeouts) {
     uint64_t of_peers_ms = SMALLER(timeouts->response_ms, timeouts->client_idle_ms);
     uint64_t others_ms = SMALLER(timeouts->tunnel_ms, timeouts->half_closed_ms);
-    return SMALLER(SMALLER(of_peers_ms, others_ms), LATE_MS);
+    return SMALLER(SMALLER(of_peers_ms, others_ms), IDLE_MS);
 }
 
 /* A peer that reads slowly from the kernel's buffers is making progress that no event has shown. */
@@ -99,8 +97,14 @@ static uint64_t watch_peers(struct exchange *exchange) {
 
 static void on_late_backend(struct exchange *exchange) {
     struct attempt *attempt = exchange->attempt;
-    if (attempt->state != ATTEMPT_SENT)
+    if (exchange->broadcast) {
+        broadcast_check(exchange);
         return;
+    }
+    if (attempt->state != ATTEMPT_SENT) {
+        ticket_set_idle(&attempt->ticket, true);
+        return;
+    }
     ticket_note_lateness(&attempt->ticket, attempt->sent_ms);
     /* The backend has taken it by now, and one this large is never sent twice. */
     if (exchange->body.length > REPLAY_BODY_MAX)
@@ -118,15 +122,15 @@ static void on_tick(struct deadline *tick) {
 
     if (wait != WAIT_IN_TUNNEL)
         next_ms = SMALLER(next_ms, longest_gap_ms(&exchange->config->timeouts));
-    if (wait == WAIT_FOR_BACKEND && quiet_ms < LATE_MS)
-        next_ms = SMALLER(next_ms, LATE_MS - quiet_ms);
+    if (wait == WAIT_FOR_BACKEND && quiet_ms < IDLE_MS)
+        next_ms = SMALLER(next_ms, IDLE_MS - quiet_ms);
     else if (wait == WAIT_FOR_BACKEND && exchange->phase == PHASE_ATTEMPTING)
         next_ms = SMALLER(next_ms, RESCUE_CHECK_MS);
     deadline_set(tick, SMALLER(next_ms, limit - SMALLER(limit, quiet_ms)));
 
     if (quiet_ms >= limit)
         time_out(exchange, wait);
-    else if (wait == WAIT_FOR_BACKEND && quiet_ms >= LATE_MS)
+    else if (wait == WAIT_FOR_BACKEND && quiet_ms >= IDLE_MS)
         on_late_backend(exchange);
 }
 

@@ -6,6 +6,7 @@
 
 #include "backend/dial.h"
 #include "base/log.h"
+#include "pool/line.h"
 
 struct worker {
     alignas(CACHE_LINE) pthread_t thread;
@@ -177,6 +178,7 @@ static void *run(void *argument) {
     int error = workers.start_error = loop_open(workers.driver, workers.descriptor_ceiling);
     if (!error) {
         mailbox_open(&worker->mailbox);
+        line_open_thread(&worker->mailbox);
         ports_init(&worker->ports, on_accept);
         proxy_init(&worker->proxy);
         worker->proxy.service.on_client_closed = on_client_closed;

@@ -42,6 +42,20 @@ def test_a_version_that_is_gone(lab):
 
 
 @isolated
+def test_a_terminating_pod_drains_while_it_serves(lab):
+    kubernetes, pod = Kubernetes(lab).start(), Kubernetes.pod
+    ports = [{"name": "http", "port": 8080}]
+    kubernetes.write("one", [pod("old", "192.0.2.1"), pod("new", "192.0.2.2")], ports)
+    proxy = follow(lab, kubernetes.options, pool={**UNPROBED, "ramp": "1h"})
+    wait_for_names(proxy, "old", "new")
+    leaving = {"ready": False, "terminating": True}
+    kubernetes.write("one", [pod("old", "192.0.2.1", serving=True, **leaving), pod("new", "192.0.2.2")], ports)
+    proxy.wait_for_state("old", "draining")
+    kubernetes.write("one", [pod("old", "192.0.2.1", serving=False, **leaving), pod("new", "192.0.2.2")], ports)
+    wait_for_names(proxy, "new")
+
+
+@isolated
 def test_slices_and_ports_from_inside_a_cluster(lab):
     kubernetes, pod = Kubernetes(lab).start(), Kubernetes.pod
     ports = [{"name": "metrics", "port": 9090}, {"name": "http", "port": 8080}]

@@ -40,8 +40,11 @@ function row(backend, fullShare) {
   const { name, address, weight, inflight, capacity, tunnels, colour } = backend;
   const details = [
     address !== name && address,
+    backend.backup && "backup",
     weight !== 1 && `weight ${weight}`,
     tunnels && counted(tunnels, "tunnel"),
+    backend.idle && `${count(backend.idle)} idle`,
+    backend.waiting && `${count(backend.waiting)} waiting`,
     backend.ejections && counted(backend.ejections, "ejection"),
   ];
   const loadColour = inflight >= capacity ? "tint-draining" : "tint-load";

@@ -2,7 +2,7 @@
 
 import { drawBackends } from "./backends.js";
 import { drawRates, drawRing } from "./charts.js";
-import { badge, bar, byId, count, counted, duration, html, percent, show, sum } from "./view.js";
+import { badge, bar, byId, count, counted, duration, html, percent, rate, show, sum } from "./view.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 5000;
@@ -82,21 +82,24 @@ function drawFigures() {
   show("totals", `So far ${counted(pool.requests, "request")}: ${count(pool.spilled)} spilled, ` +
     `${count(pool.retried)} retried, ${count(pool.rescued)} rescued, ${count(pool.keyless)} without a key. ` +
     `${counted(pool.tunnels, "tunnel")} open.`);
+  const { now, total, mean_ms: meanMs, refused } = pool.waits;
+  show("waits", (now || total || refused) && `${count(now)} waiting for a place. ${count(total)} have waited, ` +
+    `for ${rate(meanMs)} ms on average, and the queue has refused ${count(refused)}.`);
 }
 
-function nameWithSwatch(name) {
+function nameWithSwatch(name, remark) {
   const colour = pool.byName.get(name)?.colour;
-  return html("span", { class: "owner" }, colour && html("i", { class: `swatch ${colour}` }), name ?? "–");
+  return html("span", { class: "owner" }, colour && html("i", { class: `swatch ${colour}` }), name ?? "–", remark);
 }
 
-function hotKeyRow({ key, form, truncated, share, owner }) {
+function hotKeyRow({ key, form, truncated, share, owner, spread }) {
   const label = form === "text" && !truncated
     ? html("button", { class: "key", title: `Look up ${key}`, "data-key": key }, key)
     : html("span", { class: `key ${form}`, title: truncated ? `${key}… (cut short)` : key }, key, truncated && "…");
   const colour = pool.byName.get(owner)?.colour ?? "tint-load";
   return html("li", { "data-backend": owner ?? undefined }, label,
     html("div", { class: "meter" }, html("span", {}, percent(share)), bar(share / pool.hot_keys[0].share, colour)),
-    nameWithSwatch(owner));
+    nameWithSwatch(owner, spread > 1 && html("small", { class: "spread" }, `spread over ${spread}`)));
 }
 
 function drawHotKeys() {

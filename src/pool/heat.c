@@ -1,0 +1,48 @@
+/* The window holds a sample of requests, and a count of them for each cell that keys hash to. A request
+ * takes the place of a random one, so old ones fade, and threads share no cursor. */
+#include "pool/heat.h"
+
+#include "base/memory.h"
+#include "base/random.h"
+
+enum { PLACES = 2048, CELLS = 16384, LEAST_COUNT = 8 };
+
+struct heat_window {
+    atomic_ushort places[PLACES]; /* A cell's number plus one, or 0. */
+    atomic_short counts[CELLS];
+    atomic_uint filled;
+};
+
+/* These bits of the hash are not those of the ramp position or the bucket. */
+static unsigned cell_of(uint64_t key_hash) {
+    return (key_hash >> 22) % CELLS;
+}
+
+void heat_add(struct heat *heat, uint64_t key_hash) {
+    struct heat_window *window = heat->window;
+    if (!window) {
+        struct heat_window *fresh = memory_new(1, sizeof *fresh);
+        if (atomic_compare_exchange_strong(&heat->window, &window, fresh))
+            window = fresh;
+        else
+            free(fresh);
+    }
+    unsigned cell = cell_of(key_hash);
+    window->counts[cell]++;
+    unsigned replaced =
+        atomic_exchange(&window->places[random_number() % PLACES], (unsigned short)(cell + 1));
+    if (replaced)
+        window->counts[replaced - 1]--;
+    else
+        window->filled++;
+}
+
+double heat_share(const struct heat *heat, uint64_t key_hash) {
+    const struct heat_window *window = heat->window;
+    int count = window ? window->counts[cell_of(key_hash)] : 0;
+    return count < LEAST_COUNT ? 0 : (double)count / LARGER(window->filled, (unsigned)count);
+}
+
+void heat_free(struct heat *heat) {
+    free(heat->window);
+}

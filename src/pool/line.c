@@ -1,0 +1,261 @@
+#include "pool/line.h"
+
+#include "base/block.h"
+#include "base/deadline.h"
+
+enum waiter_state {
+    WAITER_NEW,
+    WAITER_FOR_OWNER,
+    WAITER_QUEUED,
+    WAITER_WOKEN, /* It has its answer, and is on its way to its own thread. */
+};
+
+struct waiter {
+    /* Under the pool's lock. */
+    enum waiter_state state;
+    struct list in_all, in_lane; /* A lane is a backend's `waiters`, or the line's `for_any`. */
+    struct backend *backend;     /* Whose lane it is in, or NULL. Held. */
+    uint64_t number;             /* In order of arrival. */
+    struct demand demand;
+    struct endpoint *endpoint; /* Where a place was claimed for it, or NULL. Held. */
+    struct pick_notes notes;
+    const char *refusal;
+
+    /* Its own thread's. */
+    struct mailbox *home;
+    struct task wake;
+    struct deadline deadline;
+    struct ticket *ticket;
+};
+
+static _Thread_local struct mailbox *own_mailbox;
+
+void line_open_thread(struct mailbox *mailbox) {
+    own_mailbox = mailbox;
+}
+
+/* ---- Under the lock ---- */
+
+static struct list *lane_of(struct pool *pool, struct backend *backend) {
+    return backend ? &backend->waiters : &pool->line.for_any;
+}
+
+static struct waiter *waiter_at(const struct list *lane, struct list *link) {
+    return link == lane ? NULL : CONTAINER_OF(link, struct waiter, in_lane);
+}
+
+/* `change` is 1 or -1. */
+static void count_waiter(struct pool *pool, const struct waiter *waiter, unsigned change) {
+    unsigned queued = waiter->state == WAITER_QUEUED ? change : 0;
+    pool->line.queued += queued;
+    if (!waiter->backend) {
+        pool->queued_for_any += change;
+        return;
+    }
+    waiter->backend->waiting += change;
+    if (queued)
+        waiter->backend->queued += queued;
+}
+
+static void leave_lane(struct pool *pool, struct waiter *waiter) {
+    if (!list_is_linked(&waiter->in_lane))
+        return;
+    count_waiter(pool, waiter, -1U);
+    list_remove(&waiter->in_lane);
+    if (waiter->backend)
+        backend_release(waiter->backend);
+    waiter->backend = NULL;
+}
+
+static void enter_lane(struct pool *pool, struct waiter *waiter, enum waiter_state state,
+                       struct backend *backend) {
+    leave_lane(pool, waiter);
+    waiter->state = state;
+    waiter->backend = backend ? backend_hold(backend) : NULL;
+    if (state == WAITER_QUEUED)
+        waiter->demand.patience = PATIENCE_QUEUE;
+    struct list *lane = lane_of(pool, backend), *before = lane->previous;
+    while (before != lane && waiter_at(lane, before)->number > waiter->number)
+        before = before->previous;
+    list_prepend(before, &waiter->in_lane);
+    count_waiter(pool, waiter, 1);
+}
+
+static void wake(struct pool *pool, struct waiter *waiter, const char *refusal) {
+    leave_lane(pool, waiter);
+    list_remove(&waiter->in_all);
+    waiter->state = WAITER_WOKEN;
+    waiter->refusal = refusal;
+    if (waiter->home == own_mailbox)
+        task_defer(&waiter->wake);
+    else
+        mailbox_post(waiter->home, &waiter->wake);
+}
+
+static const char *refuse_queue(struct pool *pool, const char *refusal) {
+    counter_add(&pool_slot(pool)->queue_refusals, 1);
+    return refusal;
+}
+
+static const char *const QUEUE_IS_FULL = "every backend is at max_inflight, and the queue is full";
+
+/* Picks for the waiter afresh. Returns whether it then waits just where it did. */
+static bool try_to_place(struct pool *pool, const struct roster *roster, struct waiter *waiter) {
+    struct pick pick;
+    do
+        pick = pick_backend(pool, roster, &waiter->demand);
+    while (pick.entry && !pick.awaited && !admission_claim(&pick));
+
+    enum waiter_state state = pick.entry ? WAITER_FOR_OWNER : WAITER_QUEUED;
+    struct backend *awaited = pick.awaited ? pick.awaited->backend : NULL;
+    if (pick.entry && !awaited) {
+        waiter->endpoint = pick.entry->endpoint;
+        waiter->notes = pick.notes;
+        refcount_raise(&waiter->endpoint->references);
+        wake(pool, waiter, NULL);
+    } else if (!pick.entry && (!pick.is_full || !roster->rules.queue_ms)) {
+        wake(pool, waiter, pick.refusal);
+    } else if (state == waiter->state && awaited == waiter->backend) {
+        return true;
+    } else if (state != waiter->state && pool->line.queued >= roster->rules.max_queued) {
+        wake(pool, waiter, refuse_queue(pool, QUEUE_IS_FULL));
+    } else {
+        enter_lane(pool, waiter, state, awaited);
+    }
+    return false;
+}
+
+/* Goes through the backend's lane and the shared one, oldest first. A waiter that stays holds up its lane,
+ * unless the free backend may be one that it has already tried. `backend` may be NULL. */
+static void serve(struct pool *pool, struct backend *backend) {
+    const struct roster *roster = pool_slot(pool)->roster;
+    struct list *lanes[] = {&pool->line.for_any, backend ? &backend->waiters : NULL};
+    struct waiter *heads[] = {waiter_at(lanes[0], lanes[0]->next),
+                              backend ? waiter_at(lanes[1], lanes[1]->next) : NULL};
+    while (heads[0] || heads[1]) {
+        size_t turn = !heads[0] || (heads[1] && heads[1]->number < heads[0]->number);
+        struct waiter *waiter = heads[turn];
+        bool is_choosy = waiter->demand.tried_count > 0;
+        heads[turn] = waiter_at(lanes[turn], waiter->in_lane.next);
+        if (try_to_place(pool, roster, waiter) && !is_choosy)
+            heads[turn] = NULL;
+    }
+}
+
+/* ---- On any thread ---- */
+
+void line_serve(struct pool *pool, struct backend *backend) {
+    pthread_mutex_lock(&pool->line.lock);
+    serve(pool, backend);
+    pthread_mutex_unlock(&pool->line.lock);
+}
+
+void pool_reconsider(struct pool *pool, const struct roster *roster) {
+    pthread_mutex_lock(&pool->line.lock);
+    LIST_EACH(link, &pool->line.all)
+        try_to_place(pool, roster, CONTAINER_OF(link, struct waiter, in_all));
+    pthread_mutex_unlock(&pool->line.lock);
+}
+
+/* ---- On the waiter's thread ---- */
+
+static void end_wait(struct waiter *waiter) {
+    struct ticket *ticket = waiter->ticket;
+    struct pool_slot *slot = pool_slot(ticket->pool);
+    ticket->waiter = NULL;
+    ticket->refusal = waiter->refusal;
+    ticket->waited_us = LARGER(clock_now_us() - ticket->since_us, 1);
+    histogram_add(&slot->wait, ticket->waited_us);
+    counter_add(&slot->waiting, -1);
+    counter_add(&slot->load, -1);
+    if (waiter->endpoint) {
+        admission_give(ticket, waiter->endpoint, waiter->notes);
+        endpoint_release(waiter->endpoint);
+    }
+    if (waiter->demand.signed_in)
+        backend_release(waiter->demand.signed_in);
+    deadline_cancel(&waiter->deadline);
+    block_give(waiter, sizeof *waiter);
+}
+
+/* The thread that woke it may still be unlocking, but is done with the waiter. */
+static void on_wake(struct task *task) {
+    struct waiter *waiter = CONTAINER_OF(task, struct waiter, wake);
+    struct ticket *ticket = waiter->ticket;
+    end_wait(waiter);
+    ticket->on_turn(ticket);
+}
+
+/* Those behind a waiter that goes may be able to use a place that it could not. */
+static void serve_behind(struct pool *pool, struct backend *backend) {
+    serve(pool, backend);
+    if (backend)
+        backend_release(backend);
+}
+
+static void on_deadline(struct deadline *deadline) {
+    struct waiter *waiter = CONTAINER_OF(deadline, struct waiter, deadline);
+    struct pool *pool = waiter->ticket->pool;
+    const struct roster *roster = pool_slot(pool)->roster;
+    uint64_t waited_ms = (clock_now_us() - waiter->ticket->since_us) / 1000;
+    pthread_mutex_lock(&pool->line.lock);
+    struct backend *backend = waiter->backend ? backend_hold(waiter->backend) : NULL;
+    if (waiter->state == WAITER_FOR_OWNER) {
+        waiter->demand.patience = PATIENCE_QUEUE;
+        try_to_place(pool, roster, waiter);
+    }
+    if (waiter->state == WAITER_QUEUED && waited_ms < roster->rules.queue_ms)
+        deadline_set(deadline, roster->rules.queue_ms - waited_ms);
+    else if (waiter->state == WAITER_QUEUED)
+        wake(pool, waiter, refuse_queue(pool, "no place came free within the queue timeout"));
+    serve_behind(pool, backend);
+    pthread_mutex_unlock(&pool->line.lock);
+}
+
+bool line_join(struct ticket *ticket, const struct demand *demand, const struct pick *pick,
+               uint64_t patience_ms) {
+    struct pool *pool = ticket->pool;
+    struct pool_slot *slot = pool_slot(pool);
+    struct backend *awaited = pick->awaited ? pick->awaited->backend : NULL;
+    pthread_mutex_lock(&pool->line.lock);
+    if (!pick->entry && pool->line.queued >= slot->roster->rules.max_queued) {
+        pthread_mutex_unlock(&pool->line.lock);
+        ticket->refusal = refuse_queue(pool, QUEUE_IS_FULL);
+        return false;
+    }
+    struct waiter *waiter = ticket->waiter = block_take(sizeof *waiter);
+    *waiter = (struct waiter){.number = pool->line.arrivals++,
+                              .demand = *demand,
+                              .home = own_mailbox,
+                              .wake.run = on_wake,
+                              .deadline.on_expiry = on_deadline,
+                              .ticket = ticket};
+    waiter->demand.has_turn = true;
+    if (demand->signed_in)
+        backend_hold(demand->signed_in);
+    ticket->since_us = clock_now_us();
+    counter_add(&slot->waiting, 1);
+    counter_add(&slot->load, 1);
+    deadline_set(&waiter->deadline, pick->entry ? patience_ms : slot->roster->rules.queue_ms);
+    list_append(&pool->line.all, &waiter->in_all);
+    enter_lane(pool, waiter, pick->entry ? WAITER_FOR_OWNER : WAITER_QUEUED, awaited);
+    serve(pool, awaited); /* A place may have come free since the pick. */
+    pthread_mutex_unlock(&pool->line.lock);
+    return true;
+}
+
+void line_leave(struct ticket *ticket) {
+    struct waiter *waiter = ticket->waiter;
+    struct pool *pool = ticket->pool;
+    pthread_mutex_lock(&pool->line.lock);
+    if (waiter->state == WAITER_WOKEN) {
+        mailbox_cancel(waiter->home, &waiter->wake);
+    } else {
+        struct backend *backend = waiter->backend ? backend_hold(waiter->backend) : NULL;
+        leave_lane(pool, waiter);
+        list_remove(&waiter->in_all);
+        serve_behind(pool, backend);
+    }
+    pthread_mutex_unlock(&pool->line.lock);
+    end_wait(waiter);
+}

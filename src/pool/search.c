@@ -1,0 +1,116 @@
+#include "pool/search.h"
+
+/* ---- Load ---- */
+
+uint64_t search_pool_load(struct search *search) {
+    if (!search->has_pool_load)
+        search->pool_load = COUNTER_SUM(search->pool->slots, load);
+    search->has_pool_load = true;
+    return search->pool_load;
+}
+
+uint32_t search_bound(struct search *search, const struct backend *backend) {
+    double share = backend->load_share;
+    uint64_t load = search_pool_load(search);
+    /* A request that has waited is in the pool's load already. */
+    load -= load && search->demand && search->demand->has_turn;
+    return ringway_capacity(&search->roster->rules.bound, load, share, share > 0);
+}
+
+uint32_t search_limit(struct search *search, const struct backend *backend, enum load_rule rule) {
+    const struct admission_rules *rules = &search->roster->rules;
+    if (rule != WITHIN_BOUND || rules->bound.factor == 0)
+        return rules->max_inflight;
+    /* Below the floor, other threads' counts need not be read. */
+    uint64_t bound =
+        load_of(backend) < rules->bound.floor ? rules->bound.floor : search_bound(search, backend);
+    uint64_t limit = bound + backend->idle;
+    return (uint32_t)SMALLER(limit, rules->max_inflight);
+}
+
+bool search_has_room(struct search *search, const struct backend *backend, enum load_rule rule) {
+    bool others_are_first =
+        (rule == WITHIN_BOUND ? backend->waiting : backend->queued) || search->pool->queued_for_any;
+    return (!others_are_first || search->demand->has_turn) &&
+           backend->inflight < search_limit(search, backend, rule);
+}
+
+/* ---- Who may be chosen ---- */
+
+bool search_has_tried(const struct search *search, const struct backend *backend) {
+    const struct demand *demand = search->demand;
+    for (size_t i = 0; i < demand->tried_count; i++)
+        if (demand->tried[i] == backend->id)
+            return true;
+    return demand->is_rescue && backend->frozen;
+}
+
+/* A key that has just failed there would show nothing new. */
+bool search_wants_sample(const struct search *search, const struct backend *backend) {
+    const struct demand *demand = search->demand;
+    return backend->standing != STANDING_GOOD && backend->samples > 0 && !demand->tried_count &&
+           !demand->is_preview && (demand->is_safe || !backend->samples_must_be_safe) &&
+           !(backend->evidence.failed & bucket_of(demand->hash)) &&
+           backend->inflight < search->roster->rules.max_inflight;
+}
+
+static bool is_in_tier(const struct search *search, const struct roster_entry *entry) {
+    const struct backend *backend = entry->backend;
+    if (entry->problem)
+        return false;
+    bool is_sample = search->rule == ANY_LOAD && backend->standing == STANDING_ON_TRIAL &&
+                     search_wants_sample(search, backend);
+    switch (search->tier) {
+    case TIER_IN_SERVICE:
+        return !entry->backup && (is_sample || backend_serves(backend, search->demand->hash % RAMP_END)) &&
+               !(search->shuns_draining && backend->draining);
+    case TIER_WARMING:
+        return !entry->backup && backend_is_fit(backend);
+    case TIER_BACKUP:
+        return entry->backup && (is_sample || backend_is_fit(backend));
+    case TIER_EJECTED:
+        return backend->healthy && !backend->draining;
+    default:
+        return !backend->draining;
+    }
+}
+
+bool search_accepts(size_t member, void *context) {
+    struct search *search = context;
+    const struct roster_entry *entry = &search->roster->entries[member];
+    if (!is_in_tier(search, entry) || search_has_tried(search, entry->backend))
+        return false;
+    if (!search->takes_suspects && entry->backend->standing == STANDING_SUSPECT)
+        return search->rule == ANY_LOAD && search_wants_sample(search, entry->backend);
+    return search->rule == ANY_LOAD || search_has_room(search, entry->backend, search->rule);
+}
+
+/* ---- Searching ---- */
+
+/* The search starts after the last choice, so that ties go round. Idle streams count here, or they would all
+ * gather on one backend. */
+static size_t find_least_loaded(struct search *search) {
+    const struct roster *roster = search->roster;
+    size_t best = RINGWAY_NONE, start = pool_slot(search->pool)->next_keyless;
+    double best_load = 0;
+    for (size_t step = 0; step < roster->count && (best == RINGWAY_NONE || best_load > 0); step++) {
+        size_t member = (start + step) % roster->count;
+        const struct roster_entry *entry = &roster->entries[member];
+        double load =
+            search_wants_sample(search, entry->backend) ? 0 : entry->backend->inflight / entry->weight;
+        if ((best == RINGWAY_NONE || load < best_load) && search_accepts(member, search)) {
+            best = member;
+            best_load = load;
+        }
+    }
+    return best;
+}
+
+const struct roster_entry *search_find(struct search *search, enum load_rule rule, bool takes_suspects) {
+    struct slice key = search->demand->key;
+    search->rule = rule;
+    search->takes_suspects = takes_suspects;
+    size_t member = key.length ? ringway_find(search->placement, key.data, key.length, search_accepts, search)
+                               : find_least_loaded(search);
+    return member == RINGWAY_NONE ? NULL : &search->roster->entries[member];
+}

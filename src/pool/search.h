@@ -1,0 +1,50 @@
+/* The parts of a pick that say which backends a request may have. Private to pool/. */
+#pragma once
+
+#include "pool/pick.h"
+
+/* A later tier is used only if the earlier ones have no backend for the request. */
+enum tier {
+    TIER_IN_SERVICE,
+    TIER_WARMING, /* Fit, though its ramp has not reached the key. */
+    TIER_BACKUP,
+    TIER_EJECTED,
+    TIER_DOWN,
+};
+
+/* How busy a backend may be. */
+enum load_rule { ANY_LOAD, WITHIN_BOUND, WITHIN_CAP };
+
+struct search {
+    struct pool *pool;
+    const struct roster *roster;
+    const struct ringway_placement *placement; /* With the weights that apply to the key now. */
+    const struct demand *demand;
+    enum tier tier;
+    enum load_rule rule;
+    bool takes_suspects;
+    bool shuns_draining; /* It starts a session, which would outlast a drain. */
+    uint64_t pool_load;  /* Added up at most once, when it is needed. */
+    bool has_pool_load;
+};
+
+/* What the bound applies to. */
+static inline uint32_t load_of(const struct backend *backend) {
+    uint32_t inflight = backend->inflight, idle = backend->idle;
+    return inflight - SMALLER(idle, inflight);
+}
+
+uint64_t search_pool_load(struct search *search);
+/* The load at which the backend's keys spill, or UINT32_MAX. */
+uint32_t search_bound(struct search *search, const struct backend *backend);
+/* The count in flight below which the backend takes the request under that rule. */
+uint32_t search_limit(struct search *search, const struct backend *backend, enum load_rule rule);
+/* Whether it is below that limit, and no request that came earlier waits for the place. */
+bool search_has_room(struct search *search, const struct backend *backend, enum load_rule rule);
+
+bool search_has_tried(const struct search *search, const struct backend *backend);
+bool search_wants_sample(const struct search *search, const struct backend *backend);
+/* Whether the search's tier and rule allow the member. A ringway_filter, whose context is the search. */
+bool search_accepts(size_t member, void *context);
+/* The key's first choice under that rule, or for a keyless request the least loaded; or NULL. */
+const struct roster_entry *search_find(struct search *search, enum load_rule rule, bool takes_suspects);
