@@ -27,7 +27,8 @@ def test_the_owner_goes_first_and_the_client_gets_its_answer(lab, io, pair, meth
     response = stream.read_response()
     assert (response.status, response.backend, response.body) == (200, owner.name, bytes(300_000))
     for request, in (backend.requests for backend in backends):
-        assert (request.method, request.target, request["X-Ban"], request.body) == (method, "/x", "all", b"pattern")
+        assert (request.method, request.target, request["X-Ban"], request.body) == (method, "/x", "all",
+                                                                                    b"pattern")
     proxy.wait_for_rest()
 
 
@@ -64,8 +65,9 @@ def test_nobody_follows_an_owner_that_refuses_the_client(lab, status):
     assert sum(len(backend.requests) for backend in backends) == 1
 
 
-@pytest.mark.parametrize("handler, status", [(answers(500), 502), (answers(403), 502), (dies, 502), (None, 502),
-                                             (ignores, 504)], ids=["500", "403", "reset", "stopped", "silent"])
+@pytest.mark.parametrize("handler, status", [
+    (answers(500), 502), (answers(403), 502), (dies, 502), (None, 502), (ignores, 504),
+], ids=["500", "403", "reset", "stopped", "silent"])
 def test_the_client_gets_an_error_if_a_copy_may_remain(lab, io, handler, status):
     backends = lab.backends(4)
     proxy = lab.proxy(backends, {"health": False, "timeouts": {"response": "2s"}}, access_log="stdout")
@@ -100,7 +102,8 @@ def test_a_client_that_leaves_half_way_leaves_nothing_behind(lab, io):
 
 
 @pytest.mark.parametrize("pool, method, reached", [
-    ({"broadcast": []}, "PURGE", 1), ({"broadcast": "DELETE"}, "DELETE", 3), ({"broadcast": "DELETE"}, "BAN", 1),
+    ({"broadcast": []}, "PURGE", 1), ({"broadcast": "DELETE"}, "DELETE", 3),
+    ({"broadcast": "DELETE"}, "BAN", 1),
     ({"failover": False}, "PURGE", 1), ({"failover": False, "broadcast": "BAN"}, "BAN", 3),
 ], ids=str)
 def test_which_methods_are_broadcast(lab, pool, method, reached):
@@ -142,7 +145,8 @@ def test_the_cache_recipe_purges_a_copy_that_failed_over_to_a_second_varnish(lab
     for member in members:
         lab.spawn(["varnishd", "-F", "-j", "none", "-T", "none", "-s", "malloc,16m", "-i", member["name"],
                    "-n", lab.folder / member["name"], "-a", member["address"], "-f", lab.folder / "site.vcl",
-                   "-p", "thread_pool_min=10"], int(member["address"].split(":")[1]), stderr=subprocess.DEVNULL)
+                   "-p", "thread_pool_min=10"], int(member["address"].split(":")[1]),
+                  stderr=subprocess.DEVNULL)
     proxy = lab.start({"pools": {"web": {**recipe("caches"), "backends": members, "ramp": None}}})
 
     def cached_on(name):

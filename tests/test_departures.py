@@ -35,10 +35,12 @@ def test_a_close_is_noticed_in_every_state(lab, io, state):
 
     gate = Gate()
     backend = lab.backend(stream_silently if state == "streaming" else gate)
-    proxy = lab.proxy([lab.black_hole() if state in ("connecting", "uploading") else backend], {"health": False},
+    proxy = lab.proxy([lab.black_hole() if state in ("connecting", "uploading") else backend],
+                      {"health": False},
                       timeouts={"connect": "1h", "half_closed": "200ms"})
     client = proxy.client()
-    stream = client.send_request("POST", body=bytes(50_000)) if state == "uploading" else client.send_request()
+    stream = client.send_request("POST",
+                                 body=bytes(50_000)) if state == "uploading" else client.send_request()
     if state == "pipelining":
         client.send_request()
     if state == "streaming":

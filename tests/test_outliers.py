@@ -1,4 +1,4 @@
-"""Backends that accept connections, and then fail or ignore requests. unit/core/outliers.c has the long runs."""
+"""Backends that accept connections, and then fail or ignore requests. Long runs are unit tests."""
 
 import contextlib
 import itertools
@@ -53,7 +53,8 @@ def ejections(proxy):
 
 @pytest.mark.parametrize("handler, method", [(unavailable, "GET"), (dies, "POST")])
 def test_a_backend_that_fails_at_once_hurts_few_requests(lab, io, handler, method, long):
-    proxy = lab.proxy([lab.backend(handler), *lab.backends(3, slow)], {"outliers": {"pause": "5s" if long else "1h"}})
+    pool = {"outliers": {"pause": "5s" if long else "1h"}}
+    proxy = lab.proxy([lab.backend(handler), *lab.backends(3, slow)], pool)
     with Arrivals(proxy, 300 if long else 100, KEYS, method) as load:
         proxy.wait_for_state("a", "ejected")
         given = proxy.members()["a"]["requests"]
@@ -92,7 +93,8 @@ def test_it_returns_through_a_trial_after_growing_pauses(lab, io):
     given = len(sick.requests)
     ask_until(proxy, lambda: ejections(proxy)["a"] >= 4, "three trials")
     assert len(sick.requests) - given <= 4 * ejections(proxy)["a"]
-    assert [line.split("for ")[1][:3] for line in proxy.log_lines("is ejected")][:4] == ["0.1", "0.2", "0.4", "0.8"]
+    assert [line.split("for ")[1][:3]
+            for line in proxy.log_lines("is ejected")][:4] == ["0.1", "0.2", "0.4", "0.8"]
 
     sick.handler = echo
     ask_until(proxy, lambda: proxy.members()["a"]["state"] == "up", "its return")
@@ -198,7 +200,8 @@ def test_a_backend_that_never_answers_is_ejected_and_no_get_fails(lab, io, proto
         proxy.wait_for_state("a", "ejected")
     assert not load.failures and "answered none" in proxy.members()["a"]["reason"]
     assert proxy.pool()["rescued"] == proxy.metric("pool_rescues_total") == len(backends[0].requests) > 5
-    assert all(line["backend"] != "a" and not line["failure"] for line in proxy.access_lines(len(load.answers)))
+    assert all(line["backend"] != "a" and not line["failure"]
+               for line in proxy.access_lines(len(load.answers)))
     proxy.wait_for_rest()
 
 
@@ -236,7 +239,8 @@ def frozen_owner(lab, second_handler=echo, pool=None):
     owner, second = sorted(backends, key=lambda backend: backend.name != name)
     gate = owner.handler = Gate()
     second.handler = second_handler
-    streams = {method: proxy.client().send_request(method, key="k") for method in ("GET", "HEAD", "POST", "PUT")}
+    streams = {method: proxy.client().send_request(method, key="k")
+               for method in ("GET", "HEAD", "POST", "PUT")}
     gate.wait_for(4)
     owner.health = ignores
     proxy.wait_for_state(owner, "down")

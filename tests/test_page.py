@@ -235,7 +235,8 @@ def test_the_page_shows_an_ejection_and_a_pool_that_fails_open(lab, page):
 
 def test_the_page_shows_waiters(lab, page):
     gate = Gate()
-    proxy = lab.proxy([lab.backend(gate)], {"max_inflight": 1, "failover": False, "timeouts": {"queue": "1m"}})
+    proxy = lab.proxy([lab.backend(gate)],
+                      {"max_inflight": 1, "failover": False, "timeouts": {"queue": "1m"}})
     for _ in range(3):
         proxy.client().send_request(key="k")
     page.open(proxy)

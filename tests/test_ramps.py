@@ -69,7 +69,8 @@ def test_each_backends_bound_follows_its_share(lab, what):
     for _ in range(199):
         proxy.client().send_request()
     gate.wait_for(199)
-    change(proxy, backends=[a, b, c.member(drain=what == "drain"), d.member(weight=5 if what == "weight" else 1)])
+    change(proxy,
+           backends=[a, b, c.member(drain=what == "drain"), d.member(weight=5 if what == "weight" else 1)])
     for _ in range(5):
         time.sleep(0.4)
         for member in proxy.members().values():

@@ -50,7 +50,8 @@ def test_no_session_moves_when_one_backend_joins_and_another_drains(lab, io, opt
 
     values = {cookie.removeprefix("route="): name for cookie, name in sessions.items() if name != "a"}
     assert proxy.owners(list(values)) == values
-    assert {value: json.loads(proxy.admin(f"/route?key={value}").body)["chosen"] for value in values} == values
+    assert {value: json.loads(proxy.admin(f"/route?key={value}").body)["chosen"]
+            for value in values} == values
 
 
 def test_a_draining_backend_lets_go_once_its_sessions_are_quiet(lab, io):
@@ -164,7 +165,8 @@ async def start_socket_io(stack, name, port):
 
 
 async def connect(stack, proxy, transports):
-    session = await stack.enter_async_context(aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)))
+    jar = aiohttp.CookieJar(unsafe=True)  # Or it keeps no cookie of an IP address.
+    session = await stack.enter_async_context(aiohttp.ClientSession(cookie_jar=jar))
     client = socketio.AsyncClient(reconnection=False, http_session=session, handle_sigint=False)
     await client.connect(proxy.url, transports=transports, wait_timeout=20)
     stack.push_async_callback(client.eio.disconnect, abort=True)
@@ -176,7 +178,8 @@ def test_the_session_recipe_keeps_socket_io_clients_through_a_join_and_a_drain(l
         async with contextlib.AsyncExitStack() as stack:
             a, b, c = [await start_socket_io(stack, name, lab.port()) for name in "abc"]
             proxy = lab.start({"pools": {"web": {**recipe("app"), "backends": [a, b]}}})
-            clients = [await connect(stack, proxy, ["polling"] if number % 4 else None) for number in range(30)]
+            clients = [await connect(stack, proxy, ["polling"] if number % 4 else None)
+                       for number in range(30)]
             before = [await client.call("where") for client in clients]
             await asyncio.to_thread(change, proxy, [{**a, "drain": True}, b, c])
             await asyncio.to_thread(proxy.wait_for_state, "c", "up")

@@ -169,7 +169,8 @@ def test_a_retry_waits_its_turn_too(lab, io):
     gates[lost.name].open()
 
 
-@pytest.mark.parametrize("pool", [{"max_inflight": 2, "timeouts": {"queue": "1m"}}, {"load_floor": 1}], ids=str)
+@pytest.mark.parametrize("pool", [{"max_inflight": 2, "timeouts": {"queue": "1m"}}, {"load_floor": 1}],
+                         ids=str)
 def test_waiters_cross_workers_without_a_race(lab, io, pool):
     lock, inflight, peak = threading.Lock(), collections.Counter(), collections.Counter()
 
@@ -249,7 +250,8 @@ def test_a_hot_key_gives_way_to_its_first_choices_and_is_shown(lab, io):
     with Load(proxy, keys, clients=47) as load:
         load.wait_for(2500)
         hot = proxy.pool()["hot_keys"][0]
-    assert hot["key"] == "hot" and 4 <= hot["spread"] <= 6 and proxy.metric("pool_spread_requests_total") > 100
+    assert hot["key"] == "hot" and 4 <= hot["spread"] <= 6
+    assert proxy.metric("pool_spread_requests_total") > 100
     order = proxy.choices(["hot"], 7)["hot"]
     served = [backend for key, _, backend in load.answers if key == "hot"]
     assert len(set(served)) > 2 and sum(backend in order[:5] for backend in served) > 0.9 * len(served)

@@ -39,7 +39,8 @@ def content_length(head: bytes) -> int:
 @asynccontextmanager
 async def serving(handlers: Sequence[Handler]) -> AsyncIterator[list[int]]:
     """A backend for each handler. Gives their ports."""
-    def server_for(handler: Handler) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]:
+    def server_for(handler: Handler) -> Callable[[asyncio.StreamReader, asyncio.StreamWriter],
+                                                 Awaitable[None]]:
         async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
                 while not writer.is_closing():

@@ -25,7 +25,8 @@ PROXIES = (
             backend_lines=("option httpchk GET /healthz", "timeout server 1s", "option redispatch 1",
                            "retry-on all-retryable-errors", "http-request disable-l7-retry if METH_POST")),
     Nginx("nginx"),
-    Nginx("nginx-tuned", http_lines=("proxy_next_upstream error timeout http_503;", "proxy_read_timeout 1s;")),
+    Nginx("nginx-tuned",
+          http_lines=("proxy_next_upstream error timeout http_503;", "proxy_read_timeout 1s;")),
 )
 
 
@@ -91,10 +92,12 @@ async def measure(fault: Fault, proxy: Proxy, seed: int, folder: Path) -> list[f
                 raise Failure("the generator could not keep the rate")
             results = await asyncio.gather(*requests)
     times = sorted(seconds for _, seconds in results)
-    return [100 * sum(failed for failed, _ in results) / len(results), times[len(times) * 99 // 100], times[-1]]
+    return [100 * sum(failed for failed, _ in results) / len(results), times[len(times) * 99 // 100],
+            times[-1]]
 
 
-def run_faults(names: list[str], proxies: list[Proxy], rounds: int, markdown: bool, folder: Path) -> list[str]:
+def run_faults(names: list[str], proxies: list[Proxy], rounds: int, markdown: bool,
+               folder: Path) -> list[str]:
     """Returns the faults of the benchmark itself."""
     print(f"One of 4 backends is sick, and the others take {SERVICE_SECONDS} s. Medians of {rounds} rounds.")
     table = Table({"fault": 10, "proxy": 19}, ["failed %", "p99 s", "slowest s"], markdown)

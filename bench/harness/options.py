@@ -73,7 +73,8 @@ def make_parser() -> argparse.ArgumentParser:
     add("--compare", type=program, metavar="PROGRAM", help="run this second build beside each ringway")
     add("--own-generator", action="store_true", help="use the cheaper built-in generator in place of wrk")
     add("--perf", action="store_true", help="after each row, profile ringway in one more trial")
-    add("--trace", type=Path, metavar="FILE", help="the traffic of the `trace` rows, which otherwise do not run")
+    add("--trace", type=Path, metavar="FILE",
+        help="the traffic of the `trace` rows, which otherwise do not run")
     add("--markdown", action="store_true", help="print the tables as Markdown")
     return parser
 

@@ -4,7 +4,7 @@
 #include "pool/line.h"
 
 enum {
-    HEAT_PER_MS = 16, /* A thread that has more requests adds only a sample. */
+    HEAT_PER_MS = 8, /* A thread that has more requests adds only a sample. */
     /* A request waits for its owner for at most this many usual service times, and this long. */
     PATIENCE_IN_SERVICE_TIMES = 3,
     PATIENCE_MAX_MS = 500,

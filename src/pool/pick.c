@@ -35,7 +35,7 @@ size_t pick_spread(const struct pool *pool, const struct roster *roster, const s
 
 static bool is_below_mean(struct search *search, const struct backend *backend) {
     uint32_t load = load_of(backend);
-    return load < search->roster->rules.bound.floor ||
+    return load < search->roster->rules.bound.floor || search->roster->rules.bound.factor == 0 ||
            load < backend->load_share * (double)search_pool_load(search);
 }
 
@@ -89,17 +89,23 @@ static bool may_wait_for(struct search *search, const struct backend *owner) {
            (demand->has_turn || 2 * (uint64_t)owner->waiting < search_limit(search, owner, WITHIN_BOUND));
 }
 
-static struct pick pick_under_load(struct search *search, const struct roster_entry *first) {
+static struct pick pick_by_load(struct search *search, const struct roster_entry *first) {
     const struct demand *demand = search->demand;
+    struct pick stay = take(search, first, WITHIN_BOUND);
+    stay.saw_load = load_of(first->backend) >= search->roster->rules.bound.floor;
+    bool has_room =
+        search_is_next(search, first->backend, WITHIN_BOUND) && first->backend->inflight < stay.limit;
+    if (has_room && is_below_mean(search, first->backend))
+        return stay;
     size_t spread =
         demand->key.length ? pick_spread(search->pool, search->roster, first->backend, demand->hash) : 1;
-    bool has_room = search_has_room(search, first->backend, WITHIN_BOUND);
-    if (has_room && (spread == 1 || is_below_mean(search, first->backend)))
-        return take(search, first, WITHIN_BOUND);
+    if (has_room && spread == 1)
+        return stay;
 
     const struct roster_entry *entry = spread > 1 ? give_way(search, spread) : NULL;
     struct pick pick = entry ? take(search, entry, WITHIN_BOUND) : spill(search, first);
     pick.notes.spilled = pick.entry && pick.entry != first && demand->key.length;
+    pick.saw_load = stay.saw_load;
     pick.notes.spread = pick.notes.spilled && spread > 1;
     if (pick.notes.spilled && spread == 1 && may_wait_for(search, first->backend))
         pick.awaited = first;
@@ -113,12 +119,7 @@ static struct pick pick_from(struct search *search, const struct roster_entry *f
     if ((search->tier <= TIER_BACKUP && backend_is_ejected(backend)) || search_wants_sample(search, backend))
         return (struct pick){
             .entry = first, .limit = search->roster->rules.max_inflight, .notes.is_sample = true};
-    bool is_quiet = load_of(backend) < search->roster->rules.bound.floor;
-    if (is_quiet && search_has_room(search, backend, WITHIN_BOUND))
-        return take(search, first, WITHIN_BOUND);
-    struct pick pick = pick_under_load(search, first);
-    pick.saw_load = !is_quiet;
-    return pick;
+    return pick_by_load(search, first);
 }
 
 /* A suspect keeps its own keys. Any other request goes to one only if there is no other backend. */
@@ -220,6 +221,20 @@ static struct pick pick_with_failover(struct search *search) {
     return pick;
 }
 
+/* A shortcut for nearly every request: one that goes by its key alone, whose owner is in service and in good
+ * standing. NULL for any other. */
+static const struct roster_entry *usual_owner(const struct search *search) {
+    const struct demand *demand = search->demand;
+    if (demand->kind != DEMAND_PLAIN || !demand->key.length || demand->tried_count || demand->signed_in ||
+        !search->roster->rules.failover || !search->roster->count)
+        return NULL;
+    const struct roster_entry *owner =
+        &search->roster->entries[ringway_owner(search->placement, demand->key.data, demand->key.length)];
+    bool is_usual = !owner->backup && !owner->problem && owner->backend->standing == STANDING_GOOD &&
+                    backend_serves(owner->backend, demand->hash % RAMP_END);
+    return is_usual ? owner : NULL;
+}
+
 struct pick pick_backend(struct pool *pool, const struct roster *roster, const struct demand *demand) {
     struct search search = {
         .pool = pool,
@@ -227,5 +242,8 @@ struct pick pick_backend(struct pool *pool, const struct roster *roster, const s
         .placement = roster_placement(roster, roster_lag(roster, demand->hash % RAMP_END)),
         .demand = demand,
     };
+    const struct roster_entry *owner = usual_owner(&search);
+    if (owner)
+        return pick_by_load(&search, owner);
     return roster->rules.failover ? pick_with_failover(&search) : pick_without_failover(&search);
 }

@@ -28,11 +28,13 @@ uint32_t search_limit(struct search *search, const struct backend *backend, enum
     return (uint32_t)SMALLER(limit, rules->max_inflight);
 }
 
+bool search_is_next(const struct search *search, const struct backend *backend, enum load_rule rule) {
+    unsigned earlier = rule == WITHIN_BOUND ? backend->waiting : backend->queued;
+    return (!earlier && !search->pool->queued_for_any) || search->demand->has_turn;
+}
+
 bool search_has_room(struct search *search, const struct backend *backend, enum load_rule rule) {
-    bool others_are_first =
-        (rule == WITHIN_BOUND ? backend->waiting : backend->queued) || search->pool->queued_for_any;
-    return (!others_are_first || search->demand->has_turn) &&
-           backend->inflight < search_limit(search, backend, rule);
+    return search_is_next(search, backend, rule) && backend->inflight < search_limit(search, backend, rule);
 }
 
 /* ---- Who may be chosen ---- */

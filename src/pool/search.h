@@ -39,7 +39,9 @@ uint64_t search_pool_load(struct search *search);
 uint32_t search_bound(struct search *search, const struct backend *backend);
 /* The count in flight below which the backend takes the request under that rule. */
 uint32_t search_limit(struct search *search, const struct backend *backend, enum load_rule rule);
-/* Whether it is below that limit, and no request that came earlier waits for the place. */
+/* Whether no request that came earlier waits for the backend's next place. */
+bool search_is_next(const struct search *search, const struct backend *backend, enum load_rule rule);
+/* That, and it is below the limit. */
 bool search_has_room(struct search *search, const struct backend *backend, enum load_rule rule);
 
 bool search_has_tried(const struct search *search, const struct backend *backend);

@@ -49,9 +49,11 @@ def test_a_terminating_pod_drains_while_it_serves(lab):
     proxy = follow(lab, kubernetes.options, pool={**UNPROBED, "ramp": "1h"})
     wait_for_names(proxy, "old", "new")
     leaving = {"ready": False, "terminating": True}
-    kubernetes.write("one", [pod("old", "192.0.2.1", serving=True, **leaving), pod("new", "192.0.2.2")], ports)
+    kubernetes.write("one", [pod("old", "192.0.2.1", serving=True, **leaving), pod("new", "192.0.2.2")],
+                     ports)
     proxy.wait_for_state("old", "draining")
-    kubernetes.write("one", [pod("old", "192.0.2.1", serving=False, **leaving), pod("new", "192.0.2.2")], ports)
+    kubernetes.write("one", [pod("old", "192.0.2.1", serving=False, **leaving), pod("new", "192.0.2.2")],
+                     ports)
     wait_for_names(proxy, "new")
 
 

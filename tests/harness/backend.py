@@ -29,7 +29,8 @@ def endless(stream):
 def ignores(stream):
     """Never answers."""
     if stream.request.version == "HTTP/2":
-        stream.connection.wait(lambda: stream.reset_code is not None or stream.connection.failure, "a reset", 600)
+        stream.connection.wait(lambda: stream.reset_code is not None or stream.connection.failure, "a reset",
+                               600)
     else:
         stream.read_body()
         stream.wire.ends()

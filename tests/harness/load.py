@@ -41,7 +41,7 @@ class Load:
 
 
 class Arrivals:
-    """Requests at a steady rate, each on a connection of its own, whether or not earlier ones are answered."""
+    """Requests at a steady rate, each on a new connection, whether or not earlier ones are answered."""
 
     def __init__(self, proxy, rate, keys, method="GET"):
         self.answers = []  # (key, status, backend), in order of arrival.
