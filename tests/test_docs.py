@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Gate, run, to_toml
+from harness import run, to_toml
 from test_peers import start_nginx
 
 ROOT = Path(__file__).parents[1]
@@ -125,18 +125,6 @@ def test_the_session_recipe_keeps_a_browser_where_it_began(lab):
     proxy = start_recipe(lab, "app", lab.backends(3))
     for first in (proxy.get() for _ in range(10)):
         assert proxy.get(fields={"Cookie": first["Set-Cookie"].split(";")[0]}).backend == first.backend
-
-
-def test_the_llm_recipe_keeps_a_prefix_on_one_server_until_that_is_busy(lab):
-    gate = Gate()
-    proxy = start_recipe(lab, "llm", lab.backends(3, gate))
-    for number in range(5):
-        body = json.dumps({"messages": [{"content": "x" * 1024 + str(number)}]})
-        proxy.client().send_request("POST", "/v1/chat/completions", body=body)
-        gate.wait_for(number + 1)
-    owner, second = proxy.choices(["x" * 1024], further=1)["x" * 1024]
-    assert [stream.backend.name for stream in gate.arrived] == [owner] * 4 + [second]
-    gate.open()
 
 
 def test_the_shard_recipe_never_asks_another_shard(lab):

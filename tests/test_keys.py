@@ -72,7 +72,18 @@ SOURCES = {
         ("42", body({"user": {"id": 42}})), ("true", body({"user": {"id": True}})),
         ('{"b":[1,2],"a":"x y"}', body({"user": {"id": {"b": [1, 2], "a": "x y"}}})),
         ("ann", body({"padding": "x" * 1_000_000, "user": {"id": "ann"}})),
-        (None, body({"user": {"id": "ann"}, "padding": "x" * (1 << 20)})),
+        ("ann", body({"padding": "x" * 16_000_000, "user": {"id": "ann"}})),
+        (None, body({"user": {"id": "ann"}, "padding": "x" * (16 << 20)})),
+        ("ann", body('{"cut": "\\ud83d", "user": {"id": "ann"}, "low": "a\\uDC00\\\\ud83d\\ud83d\\ude00"}')),
+        ("a\ufffd\U0001f600", body('{"user": {"id": "a\\ud83d\\ud83d\\ude00"}}')),
+        ("NaN", body('{"t": [NaN,Infinity,-Infinity,1e999], "user": {"id": "NaN"}}')),
+        (str(2**70), body({"seed": -2**63 - 1, "user": {"id": 2**70}})),
+        (None, body('{"user": {"id": NaN}}')), (None, body('{"t": NaNa, "user": {"id": "ann"}}')),
+        ('{"a":[3,"%d"],"\\n":"\\"\\\\/\\u001F\\u0000\\t\x7fé"}' % 2**63,
+         body('{"user": {"id": {"a": 1, "\\n": "\\"\\\\\\/\\u001f\\u0000\\u0009\x7f\\u00e9",'
+              '"a": [3, %d]}}}' % 2**63)),
+        ("[1e20,1.5e-7,-0.0,0.333333333333333,null,{},[]]",
+         body('{"user": {"id": [1e20, 0.00000015, -0.0, 0.3333333333333333333, null, {}, []]}}')),
         ("bob", body('{"user": {"id": "ann"}, "user": {"id": "cy", "id": "bob"}}')),
         ("ann", body({"seed": 2**64 - 1, "user": {"id": "ann"}})),
         (str(2**63), body({"user": {"id": 2**63}})),
@@ -96,7 +107,7 @@ def test_the_first_key_present_wins(lab):
     check_keys(lab, ["json:/id", "cookie:sid", "header:X-A + header:X-B", "client_ip"], [
         ("json", {**body({"id": "json"}), **fields("Cookie:sid=cookie")}),
         ("cookie", {**body("{broken"), **fields("Cookie:sid=cookie", "X-A:1", "X-B:2")}),
-        ("cookie", {**body({"id": "x" * (2 << 20)}), **fields("Cookie:sid=cookie")}),
+        ("cookie", {**body({"id": "x" * (17 << 20)}), **fields("Cookie:sid=cookie")}),
         ("12", fields("Cookie:sid=", "X-A:1", "X-B:2")),
         ("127.0.0.1", fields("X-A:1"))])
 

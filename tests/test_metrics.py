@@ -45,7 +45,7 @@ def test_promtool_accepts_every_family_and_the_manual_lists_them(lab):
     (lab.folder / "members.toml").write_text("backends = []\n")
     a, b = lab.backends(2)
     pools = {"web": lab.pool([a.member(name=name)], discovery={"type": "file", "path": "members.toml"}),
-             "other": lab.pool([b], load_factor=False)}
+             "other": lab.pool([b], load_factor=False, algorithm="prefix", key="json:/prompt")}
     proxy = lab.start({"pools": pools, "workers": 2,
                        "routes": [{"host": "other.test", "pool": "other"}, {"pool": "web"}]})
     proxy.get(key="k")

@@ -244,3 +244,13 @@ def test_the_page_shows_waiters(lab, page):
     assert "2 waiting" in page.each("#backends .name small")[0]
     gate.open()
     wait_until(lambda: page.each("#waits")[0].startswith("0 waiting for a place. 2 have waited, for "))
+
+
+def test_the_page_shows_what_is_known_of_prompts(lab, page):
+    proxy = lab.proxy([lab.backend()], {"algorithm": "prefix", "key": "json:/prompt"})
+    for _ in range(4):
+        proxy.request("POST", body='{"prompt": "hello"}')
+    page.open(proxy)
+    assert "75.0% of prompts cached · backlog 0 kB" in page.each("#backends .name small")[0]
+    page.type("#key", "hello")
+    wait_until(lambda: "a prompt goes by" in page.each("#verdict")[0])

@@ -142,6 +142,9 @@ def test_the_cookies_attributes(lab, source, fields, sticky, expected):
     ({"sticky": {"same_site": "none", "secure": False}}, "browsers refuse"),
     ({"max_queued": 5}, "max_queued needs a queue"),
     ({"broadcast": "purge"}, "capitals"),
+    ({"algorithm": "prefix"}, "needs the prompt as its key"),
+    ({"prefix_memory": "1GiB"}, "only \"prefix\" remembers"),
+    ({"algorithm": "prefix", "key": "json:/a", "prefix_memory": "64M"}, "a size is one number"),
     ({"retry_on": 200}, "error statuses"),
     ({"failover": False, "backends": [{"address": "a:1", "backup": True}]}, "backup cannot be used"),
 ])

@@ -12,6 +12,7 @@ from .affinity import run_affinity
 from .faults import run_faults
 from .machine import ALL_CPUS, LOAD_CPUS, TOP, Failure
 from .options import STUDIES, Options, parse_options
+from .prompts import run_prompts
 from .proxies import MAX_CONNECTIONS
 from .report import describe_machine
 from .speed import run_speed
@@ -41,7 +42,8 @@ def run(options: Options, folder: Path) -> list[str]:
     proxies = options.choose(STUDIES[options.benchmark][1])
     if options.benchmark == "faults":
         return run_faults(options.rows, proxies, options.rounds, options.markdown, folder)
-    return run_affinity(options.rows, proxies, options.rounds, options.markdown, folder, options.trace)
+    study = run_affinity if options.benchmark == "affinity" else run_prompts
+    return study(options.rows, proxies, options.rounds, options.markdown, folder, options.trace)
 
 
 def main() -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import affinity, faults
+from . import affinity, faults, prompts
 from .proxies import Proxy, Ringway
 from .rows import ROWS
 
@@ -16,6 +16,7 @@ from .rows import ROWS
 STUDIES: dict[str, tuple[dict[str, str], Sequence[Proxy]]] = {
     "affinity": ({row.name: row.title for row in affinity.SCENARIOS}, affinity.PROXIES),
     "faults": ({row.name: row.title for row in faults.FAULTS}, faults.PROXIES),
+    "prompts": ({row.name: row.title for row in prompts.SETTINGS}, prompts.PROXIES),
 }
 
 
@@ -74,7 +75,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--own-generator", action="store_true", help="use the cheaper built-in generator in place of wrk")
     add("--perf", action="store_true", help="after each row, profile ringway in one more trial")
     add("--trace", type=Path, metavar="FILE",
-        help="the traffic of the `trace` rows, which otherwise do not run")
+        help="recorded traffic, for affinity or prompts")
     add("--markdown", action="store_true", help="print the tables as Markdown")
     return parser
 

@@ -67,6 +67,7 @@ class Ringway(Proxy):
     io: str = ""
     workers: int = 1
     access_log: bool = False
+    key: str = ""  # In place of the traffic's.
     pool_lines: tuple[str, ...] = ()
 
     def command(self, job: Job) -> list[object]:
@@ -84,7 +85,7 @@ class Ringway(Proxy):
             f'[admin]\nlisten = "{HOST}:{job.admin_port}"',
             *(f'[[routes]]\nhost = "{host}"\npath_prefix = "{prefix}"\npool = "web"'
               for host, prefix in map(route, range(traffic.routes))),
-            f'[pools.web]\nkey = "{key}"',
+            f'[pools.web]\nkey = "{self.key or key}"',
             when(traffic.protocol == "grpc", 'protocol = "http2"'),
             "backends = [",
             *(f'{{ name = "{traffic.names}{number}", address = "{HOST}:{port}" }},' if traffic.names

@@ -49,6 +49,10 @@ static size_t order_of(const struct roster *roster, struct slice key, size_t cho
 
 json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_digest) {
     const struct roster *roster = pool->roster;
+    const char *note = config_placement_note(pool->config);
+    if (note && config_body_sources(pool->config) == pool->config->keys.count)
+        return json_pack("{so sn sn ss s[] ss}", "key", bytes_json(key), "owner", "chosen", "reason",
+                         "a prompt has no owner", "order", "note", note);
     size_t choices[ORDER_MAX];
     size_t count = order_of(roster, key, choices);
     const struct roster_entry *owner = count ? &roster->entries[choices[0]] : NULL;
@@ -67,6 +71,8 @@ json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_
     json_object_set_new(object, "chosen", name_of(pick.entry));
     json_object_set_new(object, "reason", explain(&pick, owner, key));
     json_object_set_new(object, "order", order);
+    if (note)
+        json_object_set_new(object, "note", text_json(note));
     if (has_ring(roster))
         json_object_set_new(object, "position",
                             number_json(ringway_position_of(roster->placement, key.data, key.length)));

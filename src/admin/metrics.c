@@ -9,6 +9,7 @@ enum scope {
     POOL,      /* struct pool_report */
     DISCOVERY, /* The same, for the pools that have a source. */
     BACKEND,   /* struct backend_report */
+    PROMPTS,   /* The same, in the pools that place prompts. */
 };
 
 /* The series of one family for one server, pool or backend. */
@@ -178,6 +179,7 @@ static void write_backend_state(const struct series *series, const void *value) 
 #define OF_SERVER(member) SERVER, offsetof(struct report, server.member)
 #define OF_POOL(member) POOL, offsetof(struct pool_report, member)
 #define OF_SOURCE(member) DISCOVERY, offsetof(struct pool_report, discovery.member)
+#define OF_PROMPTS(member) PROMPTS, offsetof(struct backend_report, member)
 #define OF_BACKEND(member) BACKEND, offsetof(struct backend_report, member)
 
 static const struct family families[] = {
@@ -274,6 +276,13 @@ static const struct family families[] = {
      OF_BACKEND(failures)},
     {"ringway_backend_connects_total", "counter", "Connections opened to the backend for requests.",
      write_count, OF_BACKEND(connects)},
+
+    {"ringway_backend_prompt_bytes_total", "counter", "Bytes of prompts sent to the backend.", write_count,
+     OF_PROMPTS(prompt_bytes)},
+    {"ringway_backend_cached_prompt_bytes_total", "counter", "Those of them that it had been sent before.",
+     write_count, OF_PROMPTS(cached_bytes)},
+    {"ringway_backend_backlog_bytes", "gauge", "Bytes of prompts that it is thought to have yet to compute.",
+     write_number, OF_PROMPTS(backlog_bytes)},
 };
 
 static void write_series(struct series series, const struct family *family, const void *subject) {
@@ -284,7 +293,8 @@ static void write_series(struct series series, const struct family *family, cons
 static void write_in_pool(struct buffer *out, const struct family *family, const struct pool_report *pool,
                           struct report_cursor *cursor) {
     struct series series = {out, family->name, pool->name, NULL};
-    if (family->scope == BACKEND && cursor->backend < pool->backend_count) {
+    bool is_of_backends = family->scope == BACKEND || (family->scope == PROMPTS && pool->places_prompts);
+    if (is_of_backends && cursor->backend < pool->backend_count) {
         const struct backend_report *backend = &pool->backends[cursor->backend++];
         series.backend = backend->name;
         write_series(series, family, backend);

@@ -109,16 +109,21 @@ static void note_backends(struct report *report, struct pool_report *noted, cons
             .backup = entry->backup,
         };
         note_health(report, &noted->backends[i], entry->backend);
+        if (noted->places_prompts) {
+            noted->backends[i].backlog_bytes = round(backlog_bytes(&entry->backend->backlog, clock_now_us()));
+            noted->backends[i].bytes_per_second = round(backlog_bytes_per_second(&entry->backend->backlog));
+        }
     }
 }
 
 static void note_pool(struct report *report, struct pool_report *noted, const struct admin_pool *pool) {
     noted->name = keep_text(report, pool->config->name);
-    noted->algorithm = config_algorithm_name(pool->roster->options.algorithm);
+    noted->algorithm = config_algorithm_name(pool->config->algorithm);
     put_hex(noted->fingerprint, pool->roster->fingerprint, sizeof noted->fingerprint - 1);
     noted->discovery = pool->discovery;
     noted->discovery.last_error = keep_text(report, pool->discovery.last_error);
     noted->roster = roster_hold(pool->roster);
+    noted->places_prompts = pool->roster->prefix_memory;
     noted->failing_open = pool->failing_open;
     note_counters(noted, pool->pool->slots);
     note_hot_keys(noted, pool);
@@ -160,6 +165,8 @@ static void complete_backend(struct report *report, struct pool_report *pool, si
     backend->tunnels = COUNTER_SUM(counters, tunnels);
     backend->requests = COUNTER_SUM(counters, requests);
     backend->failures = COUNTER_SUM(counters, failures);
+    backend->cached_bytes = COUNTER_SUM(counters, cached_bytes);
+    backend->prompt_bytes = COUNTER_SUM(counters, prompt_bytes);
     backend->connects = COUNTER_SUM(counters, connects);
     for (size_t i = 0; i < STATUS_CLASSES; i++)
         backend->responses[i] = COUNTER_SUM(counters, responses[i]);

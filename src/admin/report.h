@@ -21,6 +21,8 @@ struct backend_report {
     uint64_t ejections, is_suspect;
     bool backup;
     uint64_t idle, waiting;
+    uint64_t prompt_bytes, cached_bytes; /* These four are for a pool that places prompts. */
+    double backlog_bytes, bytes_per_second;
     double weight, share;
     double capacity; /* Infinite if there is no bound. */
     uint64_t points, inflight, tunnels, requests, failures, connects;
@@ -44,6 +46,7 @@ struct pool_report {
     uint64_t inflight, tunnels, requests, spilled, retried, keyless;
     uint64_t rescued, retries_denied, spread, waiting, queue_refusals;
     const char *failing_open;
+    bool places_prompts;
     uint64_t own_responses[STATUS_CLASSES];
     struct histogram_report first_byte, duration, wait;
     struct hot_key_report hot_keys[HOT_KEYS_SHOWN];

@@ -120,7 +120,15 @@ static json_t *describe_outlier(const struct backend_report *backend) {
                          : json_null());
 }
 
-static json_t *describe_backend(const struct backend_report *backend) {
+static json_t *describe_prompts(const struct backend_report *backend) {
+    double hit_share =
+        backend->prompt_bytes ? (double)backend->cached_bytes / (double)backend->prompt_bytes : 0;
+    return json_pack("{so so so}", "hit_share", number_json(hit_share), "backlog_bytes",
+                     number_json(backend->backlog_bytes), "bytes_per_second",
+                     backend->bytes_per_second > 0 ? number_json(backend->bytes_per_second) : json_null());
+}
+
+static json_t *describe_backend(const struct pool_report *pool, const struct backend_report *backend) {
     json_t *object = json_object();
     json_object_set_new(object, "name", text_json(backend->name));
     json_object_set_new(object, "address", text_json(backend->address));
@@ -139,6 +147,8 @@ static json_t *describe_backend(const struct backend_report *backend) {
     json_object_set_new(object, "failures", count_json(backend->failures));
     json_object_set_new(object, "ejections", count_json(backend->ejections));
     json_object_set_new(object, "outlier", describe_outlier(backend));
+    if (pool->places_prompts)
+        json_object_set_new(object, "prefix", describe_prompts(backend));
     return object;
 }
 
@@ -163,7 +173,7 @@ static bool write_status(struct buffer *out, const struct report *report, struct
         cursor->section = BACKENDS;
     } else if (cursor->backend < pool->backend_count) {
         buffer_append(out, cursor->backend ? SLICE(",\n  ") : SLICE("\n  "));
-        append_json(out, describe_backend(&pool->backends[cursor->backend++]));
+        append_json(out, describe_backend(pool, &pool->backends[cursor->backend++]));
     } else {
         buffer_append(out, SLICE("]}"));
         *cursor = (struct report_cursor){.section = POOL, .pool = cursor->pool + 1};

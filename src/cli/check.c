@@ -24,8 +24,7 @@ static void print_pool(const struct preview *preview, const double *shares) {
         width = LARGER(width, strlen(pool->backends.items[i].name));
 
     buffer_format(&output, "pool %s: %s, %zu backend%s, fingerprint %016" PRIx64 "\n", pool->name,
-                  config_algorithm_name(pool->placement.algorithm), count, count == 1 ? "" : "s",
-                  preview->fingerprint);
+                  config_algorithm_name(pool->algorithm), count, count == 1 ? "" : "s", preview->fingerprint);
     if (count)
         buffer_format(&output, "  %-*s  %8s  %8s\n", (int)width, "backend", "weight", "share");
     for (size_t i = 0; i < count; i++) {
@@ -52,9 +51,9 @@ static json_t *describe_pool(const struct preview *preview, const double *shares
                                                   points, "share", shares[i], "drain", backend->drain,
                                                   "backup", backend->backup));
     }
-    return json_pack("{ss so so sO}", "algorithm", config_algorithm_name(pool->placement.algorithm),
-                     "fingerprint", json_sprintf("%016" PRIx64, preview->fingerprint), "backends", backends,
-                     "notes", preview->notes);
+    return json_pack("{ss so so sO}", "algorithm", config_algorithm_name(pool->algorithm), "fingerprint",
+                     json_sprintf("%016" PRIx64, preview->fingerprint), "backends", backends, "notes",
+                     preview->notes);
 }
 
 /* A path, or a message that quotes one, need not be UTF-8; it is then null. */

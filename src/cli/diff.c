@@ -63,10 +63,10 @@ static void compare_settings(struct pool_diff *pool, const struct pool_config *o
     else if (shared < LARGER(old->keys.count, new->keys.count))
         add_note(pool,
                  json_string("the key's fallback sources change; requests that rely on them move as well"));
-    if (old->placement.algorithm != new->placement.algorithm)
-        add_note(pool, json_sprintf("the algorithm changes from %s to %s, which places every key afresh",
-                                    config_algorithm_name(old->placement.algorithm),
-                                    config_algorithm_name(new->placement.algorithm)));
+    if (old->algorithm != new->algorithm)
+        add_note(pool,
+                 json_sprintf("the algorithm changes from %s to %s, which places every key afresh",
+                              config_algorithm_name(old->algorithm), config_algorithm_name(new->algorithm)));
 }
 
 static void add_pool(struct diff *diff, const struct pool_config *old, const struct pool_config *new,

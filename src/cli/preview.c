@@ -20,6 +20,8 @@ static json_t *write_notes(const struct pool_config *pool) {
     }
 
     json_t *notes = json_array();
+    if (config_placement_note(pool))
+        json_array_append_new(notes, json_string(config_placement_note(pool)));
     if (pool->discovery.type != DISCOVERY_NONE)
         json_array_append_new(notes, json_sprintf("%s discovery may add backends that are not counted here",
                                                   config_discovery_name(pool->discovery.type)));

@@ -111,9 +111,13 @@ static bool route_key(struct slice value, void *context) {
 }
 
 static int route_keys(struct query *query, const struct arguments *arguments) {
+    const struct pool_config *pool = query->preview.pool;
+    if (pool->algorithm == ALGORITHM_PREFIX && config_body_sources(pool) == pool->keys.count) {
+        complain("every key of pool %s is a prompt, so none has an owner", pool->name);
+        return EXIT_FAILURE;
+    }
     if (query->preview.count == 0) {
-        complain("%s shows no backend in service for pool %s", arguments->operands[0],
-                 query->preview.pool->name);
+        complain("%s shows no backend in service for pool %s", arguments->operands[0], pool->name);
         return EXIT_FAILURE;
     }
     if (arguments->operand_count == 1)

@@ -30,16 +30,16 @@ static const bool *name_backends(struct reader *reader, const struct node *list,
 }
 
 static void check_backend(struct reader *reader, const struct node *table,
-                          const struct member_config *backend, enum ringway_algorithm algorithm) {
+                          const struct member_config *backend, enum algorithm algorithm) {
     const char *name = config_algorithm_name(algorithm);
-    if (backend->id && algorithm != RINGWAY_HAPROXY)
+    if (backend->id && algorithm != ALGORITHM_HAPROXY)
         FAULT(reader, node_place(table, "id"),
               "id has no meaning with algorithm = \"%s\"; remove it, or use \"haproxy\"", name);
-    if ((algorithm == RINGWAY_NGINX || algorithm == RINGWAY_HAPROXY) &&
+    if ((algorithm == ALGORITHM_NGINX || algorithm == ALGORITHM_HAPROXY) &&
         backend->weight != floor(backend->weight))
         FAULT(reader, node_place(table, "weight"), "weight must be a whole number with algorithm = \"%s\"",
               name);
-    if (algorithm == RINGWAY_HAPROXY && backend->weight > RINGWAY_MAX_HAPROXY_WEIGHT)
+    if (algorithm == ALGORITHM_HAPROXY && backend->weight > RINGWAY_MAX_HAPROXY_WEIGHT)
         FAULT(reader, node_place(table, "weight"), "weight may be at most %d with algorithm = \"haproxy\"",
               RINGWAY_MAX_HAPROXY_WEIGHT);
 }
@@ -69,7 +69,7 @@ void finish_backends(struct reader *reader, const struct node *list, struct pool
     size_t errors = reader->faults->errors;
     name_backends(reader, list, pool->backends.items, pool->backends.count);
     for (size_t i = 0; i < pool->backends.count; i++)
-        check_backend(reader, node_item(list, i), &pool->backends.items[i], pool->placement.algorithm);
+        check_backend(reader, node_item(list, i), &pool->backends.items[i], pool->algorithm);
     if (reader->faults->errors == errors)
         check_placement(reader, list, pool);
 }

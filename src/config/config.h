@@ -131,6 +131,15 @@ struct edits_config {
     CONFIG_LIST(struct slice) remove;
 };
 
+/* The first four are those of the placement library. */
+enum algorithm {
+    ALGORITHM_RING = RINGWAY_RING,
+    ALGORITHM_RENDEZVOUS = RINGWAY_RENDEZVOUS,
+    ALGORITHM_NGINX = RINGWAY_NGINX,
+    ALGORITHM_HAPROXY = RINGWAY_HAPROXY,
+    ALGORITHM_PREFIX, /* It uses the ring for ties, and for keys that are not from the body. */
+};
+
 enum same_site { SAME_SITE_LAX, SAME_SITE_STRICT, SAME_SITE_NONE };
 
 struct sticky_config {
@@ -150,7 +159,9 @@ struct pool_config {
     const char *name;
     CONFIG_LIST(struct key_source) keys;
     bool show_keys;
+    enum algorithm algorithm;
     struct ringway_options placement;
+    uint64_t prefix_memory; /* In bytes. */
     struct ringway_bound bound;
     uint32_t max_inflight; /* UINT32_MAX if not set. */
     uint32_t max_queued;
@@ -228,10 +239,15 @@ static inline bool key_source_pins(const struct key_source *source) {
     return source->parts.count == 1 && source->parts.items->kind == KEY_STICKY;
 }
 
+bool key_source_reads_body(const struct key_source *source);
+/* How many of the pool's key sources do. */
+size_t config_body_sources(const struct pool_config *pool);
 bool config_pins_sessions(const struct pool_config *pool);
 /* Whether the pool's keys may be shown as text. */
 bool config_shows_keys(const struct pool_config *pool);
-const char *config_algorithm_name(enum ringway_algorithm algorithm);
+/* What cannot be told of the pool from its keys and weights, as a sentence; or NULL. */
+const char *config_placement_note(const struct pool_config *pool);
+const char *config_algorithm_name(enum algorithm algorithm);
 const char *config_discovery_name(enum discovery_type type);
 
 /* Reads a discovery file, which has a `backends` list alone. Returns false if it cannot be read as a whole.

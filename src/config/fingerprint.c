@@ -30,7 +30,7 @@ static uint64_t hash_member(const struct ringway_member *member) {
 
 uint64_t config_fingerprint(const struct pool_config *pool, const struct ringway_member *members,
                             size_t count) {
-    uint64_t hash = add_text(0, slice_of(config_algorithm_name(pool->placement.algorithm)));
+    uint64_t hash = add_text(0, slice_of(config_algorithm_name(pool->algorithm)));
     if (pool->placement.algorithm == RINGWAY_RING)
         hash = add_number(hash, pool->placement.vnodes);
     if (pool->placement.hashed_ids)

@@ -154,3 +154,26 @@ bool config_pins_sessions(const struct pool_config *pool) {
             return true;
     return false;
 }
+
+bool key_source_reads_body(const struct key_source *source) {
+    for (size_t i = 0; i < source->parts.count; i++)
+        if (source->parts.items[i].kind == KEY_JSON)
+            return true;
+    return false;
+}
+
+size_t config_body_sources(const struct pool_config *pool) {
+    size_t count = 0;
+    for (size_t i = 0; i < pool->keys.count; i++)
+        count += key_source_reads_body(&pool->keys.items[i]);
+    return count;
+}
+
+const char *config_placement_note(const struct pool_config *pool) {
+    if (pool->algorithm != ALGORITHM_PREFIX)
+        return NULL;
+    return "with algorithm = \"prefix\" a prompt goes by what each backend has been sent and has yet to "
+           "compute, "
+           "which no key or config shows; owners, shares and moves hold only for keys that are not from the "
+           "body";
+}

@@ -267,8 +267,8 @@ const struct section discovery_section = {
     HOLDS(discovery_config, discovery_options)};
 
 static const char *const algorithm_names[] = {
-    [RINGWAY_RING] = "ring", [RINGWAY_RENDEZVOUS] = "rendezvous", [RINGWAY_NGINX] = "nginx",
-    [RINGWAY_HAPROXY] = "haproxy", NULL};
+    [ALGORITHM_RING] = "ring", [ALGORITHM_RENDEZVOUS] = "rendezvous", [ALGORITHM_NGINX] = "nginx",
+    [ALGORITHM_HAPROXY] = "haproxy", [ALGORITHM_PREFIX] = "prefix", NULL};
 static const char *const protocol_names[] = {[PROTOCOL_HTTP1] = "http1", [PROTOCOL_HTTP2] = "http2", NULL};
 
 static const struct option pool_options[] = {
@@ -276,9 +276,12 @@ static const struct option pool_options[] = {
      .example = "\"header:X-User-Id\"", .help = "What is hashed. Of several, the first one present wins."},
     {"backends", OPTION_TABLE, SHAPE_LIST, AT(pool_config, backends), .section = &backend_section,
      .example = "[\"10.0.0.1:80\", \"10.0.0.2:80\"]", .help = "Needed unless the pool has `discovery`."},
-    {"algorithm", OPTION_CHOICE, AT(pool_config, placement.algorithm), .choices = algorithm_names,
+    {"algorithm", OPTION_CHOICE, AT(pool_config, algorithm), .choices = algorithm_names,
      .fallback = TEXT("ring"),
-     .help = "How keys are placed. `nginx` and `haproxy` give each key the backend that those programs do."},
+     .help = "How keys are placed. `nginx` and `haproxy` give each key the backend that those programs do. "
+             "`prefix` sends a prompt to the LLM server that has its start cached."},
+    {"prefix_memory", OPTION_SIZE, AT(pool_config, prefix_memory), .min = MIB, .max = 0x1p36,
+     .fallback = TEXT("64MiB"), .help = "Under `prefix`, the memory for hashes of what each backend was sent."},
     {"vnodes", OPTION_COUNT, AT(pool_config, placement.vnodes), .min = 1, .max = RINGWAY_MAX_POINTS,
      .fallback = NUMBER(RINGWAY_DEFAULT_VNODES), .help = "Points on the `ring` for each unit of weight."},
     {"hashed_ids", OPTION_BOOLEAN, AT(pool_config, placement.hashed_ids), .fallback = BOOLEAN(false),
@@ -386,7 +389,7 @@ const struct section *const all_sections[] = {
     &outliers_section, &sticky_section, &discovery_section, NULL};
 /* clang-format on */
 
-const char *config_algorithm_name(enum ringway_algorithm algorithm) {
+const char *config_algorithm_name(enum algorithm algorithm) {
     return algorithm_names[algorithm];
 }
 

@@ -9,9 +9,24 @@ void finish_tls(struct reader *reader, const struct node *table, struct tls_conf
         refuse(reader, options, "ca", "verify = false", "no certificate is checked");
 }
 
+static void check_prefix(struct reader *reader, const struct node *table, const struct pool_config *pool) {
+    if (node_is_false(node_find(table, "failover")))
+        FAULT(reader, node_place(table, "failover"),
+              "failover = false cannot be used with algorithm = \"prefix\", since a prompt has no owner");
+    if (!config_body_sources(pool) && !reader->faults->errors)
+        FAULT(reader, node_place(table, "key"),
+              "algorithm = \"prefix\" needs the prompt as its key, such as key = \"json:/messages\"");
+}
+
 static void finish_algorithm(struct reader *reader, const struct node *table, struct pool_config *pool) {
-    enum ringway_algorithm algorithm = pool->placement.algorithm;
-    const char *with = arena_format(&reader->scratch, "algorithm = \"%s\"", config_algorithm_name(algorithm));
+    enum ringway_algorithm algorithm = pool->placement.algorithm =
+        pool->algorithm == ALGORITHM_PREFIX ? RINGWAY_RING : (enum ringway_algorithm)pool->algorithm;
+    const char *with =
+        arena_format(&reader->scratch, "algorithm = \"%s\"", config_algorithm_name(pool->algorithm));
+    if (pool->algorithm == ALGORITHM_PREFIX)
+        check_prefix(reader, table, pool);
+    else
+        refuse(reader, table, "prefix_memory", with, "only \"prefix\" remembers prompts");
     if (algorithm != RINGWAY_RING)
         refuse(reader, table, "vnodes", with, "only \"ring\" has a choice of points");
     if (algorithm != RINGWAY_HAPROXY)
@@ -46,7 +61,7 @@ static void finish_bound(struct reader *reader, const struct node *table, struct
         if (node_find(table, "load_floor"))
             FAULT(reader, node_find(table, "load_floor")->key_place,
                   "load_floor needs load_factor, since algorithm = \"%s\" has no bound by default",
-                  config_algorithm_name(pool->placement.algorithm));
+                  config_algorithm_name(pool->algorithm));
         pool->bound.factor = 0;
     }
     if (!pool->max_inflight)

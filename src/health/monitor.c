@@ -187,6 +187,7 @@ static void set_unhealthy(struct watch *watch, const char *what, const char *det
     if (backend->healthy || strcmp(reason, backend->reason) != 0)
         log_info("pool %s, backend %s is down: %s", watch->monitor->config->name, backend->name, reason);
     memcpy(backend->reason, reason, sizeof reason);
+    backend->lifetime += backend->healthy;
     backend->healthy = false;
     watch->streak = 0;
     restate(watch);
@@ -325,6 +326,7 @@ static void watch_again(struct watch *watch, const struct roster_entry *entry) {
         outliers_pardon(entry->backend);
     if (moved) {
         probe_cancel(&watch->probe);
+        entry->backend->lifetime++;
         entry->backend->failed_connects = 0;
         watch->streak = 0;
     }

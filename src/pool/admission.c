@@ -23,6 +23,30 @@ bool admission_claim(const struct pick *pick) {
     return false;
 }
 
+static void begin_prompt(struct ticket *ticket, struct prefix_memory *memory) {
+    struct backend *backend = ticket->endpoint->backend;
+    const struct prompt *prompt = ticket->prompt;
+    ticket->awaits_body = true;
+    if (!prompt)
+        return;
+    uint64_t length = prompt_length_after(prompt, 0);
+    uint64_t uncached = prompt_length_after(prompt, prefix_memory_match(memory, backend, prompt, 0));
+    prefix_memory_add(memory, backend, prompt);
+    ticket->backlog = backlog_add(&backend->backlog, uncached, prompt->streams, clock_now_us());
+    counter_add(&ticket_counters(ticket)->prompt_bytes, (int64_t)length);
+    counter_add(&ticket_counters(ticket)->cached_bytes, (int64_t)(length - uncached));
+}
+
+static void end_prompt(struct ticket *ticket, bool was_computed) {
+    ticket->awaits_body = false;
+    if (ticket->prompt)
+        backlog_remove(&ticket->endpoint->backend->backlog, &ticket->backlog, was_computed, clock_now_us());
+}
+
+void ticket_note_body(struct ticket *ticket) {
+    end_prompt(ticket, ticket->is_success);
+}
+
 void admission_give(struct ticket *ticket, struct endpoint *endpoint, struct pick_notes notes) {
     struct pool_slot *slot = pool_slot(ticket->pool);
     ticket->endpoint = endpoint_enter(endpoint);
@@ -32,6 +56,8 @@ void admission_give(struct ticket *ticket, struct endpoint *endpoint, struct pic
     counter_add(&slot->inflight, 1);
     counter_add(&slot->load, 1);
     counter_add(&ticket_counters(ticket)->requests, 1);
+    if (slot->roster->prefix_memory)
+        begin_prompt(ticket, slot->roster->prefix_memory);
 }
 
 static void add_heat(struct pool *pool, const struct demand *demand) {
@@ -59,6 +85,7 @@ enum admission pool_acquire(struct pool *pool, const struct demand *demand, stru
     uint64_t wait_ms;
     ticket->pool = pool;
     ticket->bucket = bucket_of(demand->hash);
+    ticket->prompt = demand->prompt;
     do {
         pick = pick_backend(pool, roster, demand);
         wait_ms = pick.entry && pick.awaited ? patience_ms(pool, pick.awaited->backend) : 0;
@@ -93,7 +120,7 @@ static void count_as_idle(struct ticket *ticket, bool is_idle) {
 }
 
 void ticket_set_idle(struct ticket *ticket, bool is_idle) {
-    if (!ticket->holds_place || ticket->is_idle == is_idle)
+    if (!ticket->holds_place || ticket->awaits_body || ticket->is_idle == is_idle)
         return;
     count_as_idle(ticket, is_idle);
     if (is_idle)
@@ -120,6 +147,8 @@ void ticket_release(struct ticket *ticket) {
     struct pool_slot *slot = pool_slot(ticket->pool);
     if (ticket->is_idle)
         count_as_idle(ticket, false);
+    if (ticket->awaits_body)
+        end_prompt(ticket, false);
     note_service_time(ticket);
     ticket->holds_place = false;
     backend->inflight--;

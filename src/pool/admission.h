@@ -13,9 +13,12 @@ struct ticket {
     const char *refusal;       /* Why it was not. */
     struct pick_notes notes;
     bool holds_place; /* It is included in its backend's count in flight. */
-    bool is_idle, is_late, is_answered;
-    uint64_t bucket;   /* Of its key, for the backend's evidence. */
-    uint64_t since_us; /* When it began to wait, and then when it was admitted. */
+    bool is_idle, is_late, is_answered, is_success;
+    bool awaits_body; /* In a pool of LLM servers, until its first token. */
+    const struct prompt *prompt;
+    struct backlog_entry backlog; /* While it awaits the body. */
+    uint64_t bucket;              /* Of its key, for the backend's evidence. */
+    uint64_t since_us;            /* When it began to wait, and then when it was admitted. */
     uint64_t waited_us;
     struct waiter *waiter; /* While it waits. */
 };
@@ -30,6 +33,8 @@ void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, uint64
 /* Places the waiters again, after a change to the roster or to a backend's state. Any thread may call it. */
 void pool_reconsider(struct pool *pool, const struct roster *roster);
 
+/* The first byte of the body has come for a ticket that awaits it. */
+void ticket_note_body(struct ticket *ticket);
 /* An idle ticket keeps its place under max_inflight, but adds nothing to the load that the bound limits. */
 void ticket_set_idle(struct ticket *ticket, bool is_idle);
 

@@ -10,6 +10,7 @@ struct backend *backend_new(const char *name) {
     backend->id = ++last_id;
     backend->references = 1;
     list_init(&backend->waiters);
+    pthread_mutex_init(&backend->backlog.lock, NULL);
     snprintf(backend->name, sizeof backend->name, "%s", name);
     return backend;
 }

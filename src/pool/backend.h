@@ -8,6 +8,7 @@
 #include "base/list.h"
 #include "base/memory.h"
 #include "config/config.h"
+#include "pool/backlog.h"
 #include "pool/evidence.h"
 
 enum backend_state {
@@ -51,9 +52,10 @@ struct backend_counters {
     counter failures;
     counter responses[STATUS_CLASSES];
     counter connects;
-    counter tunnels;     /* Open now. */
-    counter answered_ms; /* When this thread last got a response from it. */
-    counter session_ms;  /* When this thread last ended a request that was pinned to it. */
+    counter tunnels;                    /* Open now. */
+    counter prompt_bytes, cached_bytes; /* Sent to it, and of those the ones that it had been sent before. */
+    counter answered_ms;                /* When this thread last got a response from it. */
+    counter session_ms;                 /* When this thread last ended a request that was pinned to it. */
 };
 
 struct backend {
@@ -65,6 +67,7 @@ struct backend {
     _Atomic enum standing standing;
     _Atomic double load_share; /* Its fair part of the pool's requests in flight, or 0 for no bound. */
     uint64_t id;               /* Never reused. */
+    atomic_uint lifetime;      /* Rises each time that it may have lost its cache. */
     refcount references;
     char name[MEMBER_NAME_SIZE];
 
@@ -78,6 +81,7 @@ struct backend {
     /* Requests that a backend in doubt may get beyond what its standing allows, so that it can be judged. */
     atomic_int samples;
     atomic_bool samples_must_be_safe; /* Only a request that can be repeated elsewhere may be a sample. */
+    struct backlog backlog;
 
     alignas(CACHE_LINE) atomic_uint inflight;
     atomic_uint idle;            /* Of those in flight, the responses that have begun and gone silent. */

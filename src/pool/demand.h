@@ -20,9 +20,10 @@ enum patience {
 struct demand {
     enum demand_kind kind;
     enum patience patience;
-    struct slice key;      /* Empty for a keyless request. */
-    uint64_t hash;         /* The key's key_hash(), or a random number if there is none. */
-    const uint64_t *tried; /* The ids of backends that have failed it. */
+    struct slice key;            /* Empty for a keyless request. */
+    uint64_t hash;               /* The key's key_hash(), or a random number if there is none. */
+    const struct prompt *prompt; /* If set, this places it, and not its key. */
+    const uint64_t *tried;       /* The ids of backends that have failed it. */
     size_t tried_count;
     struct backend *signed_in; /* Where its client's connection is signed in, or NULL. */
     bool is_safe;              /* It can be repeated, and be rescued. */

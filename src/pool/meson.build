@@ -1,6 +1,7 @@
 core_sources += files(
   'admission.c',
   'backend.c',
+  'backlog.c',
   'endpoint.c',
   'evidence.c',
   'heat.c',
@@ -10,6 +11,9 @@ core_sources += files(
   'pick.c',
   'pin.c',
   'pool.c',
+  'prefix.c',
+  'prefix_memory.c',
+  'prompt.c',
   'retry_budget.c',
   'roster.c',
   'search.c',

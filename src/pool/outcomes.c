@@ -36,6 +36,7 @@ void ticket_note_response(struct ticket *ticket, unsigned status) {
     counter_add(&ticket_counters(ticket)->responses[status_class(status)], 1);
     counter_set(&ticket_counters(ticket)->answered_ms, clock_now_ms());
     ticket->is_answered = true;
+    ticket->is_success = status < 300;
     if (ticket->is_late)
         store_if_changed(&ticket->pool->answered_late_ms);
     if (failure)

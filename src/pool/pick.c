@@ -71,11 +71,20 @@ static const struct roster_entry *give_way(struct search *search, size_t spread)
 
 /* ---- By key and load ---- */
 
-static struct pick spill(struct search *search, const struct roster_entry *first) {
-    const struct roster_entry *entry = search_find(search, WITHIN_BOUND, false);
+/* A reload may have changed the algorithm since the request's key was read. */
+static bool goes_by_prefix(const struct search *search) {
+    return search->demand->prompt && search->roster->prefix_memory;
+}
+
+static const struct roster_entry *find_room(struct search *search, enum load_rule rule) {
+    return goes_by_prefix(search) ? search_by_prefix(search, rule) : search_find(search, rule, false);
+}
+
+static struct pick pick_any_with_room(struct search *search, const struct roster_entry *first) {
+    const struct roster_entry *entry = find_room(search, WITHIN_BOUND);
     if (entry)
         return take(search, entry, WITHIN_BOUND);
-    entry = search_find(search, WITHIN_CAP, false);
+    entry = find_room(search, WITHIN_CAP);
     if (entry || search_has_room(search, first->backend, WITHIN_CAP))
         return take(search, entry ? entry : first, WITHIN_CAP);
     return (struct pick){.refusal = "every backend is at max_inflight", .is_full = true};
@@ -103,7 +112,7 @@ static struct pick pick_by_load(struct search *search, const struct roster_entry
         return stay;
 
     const struct roster_entry *entry = spread > 1 ? give_way(search, spread) : NULL;
-    struct pick pick = entry ? take(search, entry, WITHIN_BOUND) : spill(search, first);
+    struct pick pick = entry ? take(search, entry, WITHIN_BOUND) : pick_any_with_room(search, first);
     pick.notes.spilled = pick.entry && pick.entry != first && demand->key.length;
     pick.saw_load = stay.saw_load;
     pick.notes.spread = pick.notes.spilled && spread > 1;
@@ -119,7 +128,7 @@ static struct pick pick_from(struct search *search, const struct roster_entry *f
     if ((search->tier <= TIER_BACKUP && backend_is_ejected(backend)) || search_wants_sample(search, backend))
         return (struct pick){
             .entry = first, .limit = search->roster->rules.max_inflight, .notes.is_sample = true};
-    return pick_by_load(search, first);
+    return goes_by_prefix(search) ? pick_any_with_room(search, first) : pick_by_load(search, first);
 }
 
 /* A suspect keeps its own keys. Any other request goes to one only if there is no other backend. */
@@ -225,8 +234,8 @@ static struct pick pick_with_failover(struct search *search) {
  * standing. NULL for any other. */
 static const struct roster_entry *usual_owner(const struct search *search) {
     const struct demand *demand = search->demand;
-    if (demand->kind != DEMAND_PLAIN || !demand->key.length || demand->tried_count || demand->signed_in ||
-        !search->roster->rules.failover || !search->roster->count)
+    if (demand->kind != DEMAND_PLAIN || !demand->key.length || demand->prompt || demand->tried_count ||
+        demand->signed_in || !search->roster->rules.failover || !search->roster->count)
         return NULL;
     const struct roster_entry *owner =
         &search->roster->entries[ringway_owner(search->placement, demand->key.data, demand->key.length)];

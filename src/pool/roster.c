@@ -83,6 +83,7 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     for (size_t i = 0; i < count; i++) {
         roster->entries[i] = make_entry(previous, &members[i], pool, tls);
         roster->by_name[i] = &roster->entries[i];
+        roster->mean_weight += members[i].config.weight / (double)count;
         placed[i] =
             (struct ringway_member){members[i].config.name, members[i].config.weight, members[i].config.id};
     }
@@ -94,6 +95,9 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     roster->placement = memory_check(
         ringway_placement_rebuild(previous ? previous->placement : NULL, &pool->placement, placed, count));
     ramp_weights(roster, previous, placed);
+    if (pool->algorithm == ALGORITHM_PREFIX)
+        roster->prefix_memory =
+            prefix_memory_for(previous ? previous->prefix_memory : NULL, pool->prefix_memory);
     free(placed);
     return roster;
 }
@@ -113,6 +117,7 @@ void roster_release(struct roster *roster) {
         free(roster->earlier[i].weights);
     }
     ringway_placement_free(roster->placement);
+    prefix_memory_release(roster->prefix_memory);
     free(roster->by_name);
     free(roster);
 }

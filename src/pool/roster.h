@@ -2,6 +2,7 @@
 #pragma once
 
 #include "pool/endpoint.h"
+#include "pool/prefix_memory.h"
 
 struct roster_entry {
     struct backend *backend; /* Held by the endpoint. */
@@ -33,6 +34,8 @@ struct roster {
     refcount references;
     struct ringway_options options;
     struct ringway_placement *placement; /* Its members are the entries. */
+    struct prefix_memory *prefix_memory; /* NULL unless the pool places prompts. */
+    double mean_weight;
     uint64_t fingerprint;
     struct admission_rules rules;
     atomic_size_t healthy_count; /* Of backends that are healthy and not draining. The control thread's. */

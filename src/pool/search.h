@@ -50,3 +50,5 @@ bool search_wants_sample(const struct search *search, const struct backend *back
 bool search_accepts(size_t member, void *context);
 /* The key's first choice under that rule, or for a keyless request the least loaded; or NULL. */
 const struct roster_entry *search_find(struct search *search, enum load_rule rule, bool takes_suspects);
+/* From prefix.c. The best backend for the request's prompt under that rule, suspects aside; or NULL. */
+const struct roster_entry *search_by_prefix(struct search *search, enum load_rule rule);

@@ -74,6 +74,8 @@ static void on_head(void *owner, const struct head *response) {
 
 static void on_data(void *owner, struct slice data) {
     struct attempt *attempt = owner;
+    if (attempt->ticket.awaits_body)
+        ticket_note_body(&attempt->ticket);
     attempt->events->on_data(attempt, data, data.length);
 }
 

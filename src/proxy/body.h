@@ -1,10 +1,11 @@
 /* A request's body, as much of it as is held: all of it while a key or a retry may need it, and otherwise
  * what has not been sent yet. Each attempt reads it through a cursor of its own.
  *
- * All held bodies of all threads draw on one budget. */
+ * All held bodies of all threads draw on the body budget. */
 #pragma once
 
 #include "http/message.h"
+#include "proxy/body_budget.h"
 
 enum { REPLAY_BODY_MAX = 64 * KIB };
 
@@ -36,8 +37,3 @@ static inline struct slice body_from(const struct request_body *body, uint64_t c
 /* Gives back the memory of what is held. */
 void body_drop(struct request_body *body);
 void body_free(struct request_body *body);
-
-void body_budget_set(uint64_t bytes);
-uint64_t body_budget_used(void);
-/* Whether a body of this length could be held now. */
-bool body_budget_admits(uint64_t length);

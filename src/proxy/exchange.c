@@ -16,7 +16,7 @@ static void sample_key(struct exchange *exchange, struct slice key) {
                  owner == RINGWAY_NONE ? 0 : slot->roster->entries[owner].backend->id);
 }
 
-static void refuse_body(struct exchange *exchange) {
+void exchange_refuse_body(struct exchange *exchange) {
     counter_add(&exchange->proxy->bodies_refused, 1);
     log_warning("pool %s: refusing large bodies, since others hold all of body_memory",
                 exchange->config->name);
@@ -30,7 +30,7 @@ static void refuse_broadcast(struct exchange *exchange) {
 static void await_body(struct exchange *exchange) {
     exchange->phase = PHASE_COLLECTING;
     if (!body_budget_admits(exchange->body.expected)) {
-        refuse_body(exchange);
+        exchange_refuse_body(exchange);
         return;
     }
     if (exchange->expects_continue)
@@ -39,25 +39,13 @@ static void await_body(struct exchange *exchange) {
     exchange->expects_continue = false;
 }
 
-/* `body` and the result are as for key_extract(). */
-static bool find_key(struct exchange *exchange, const struct head *request, const struct slice *body) {
-    return key_extract(&exchange->key, exchange->config,
-                       &(struct key_input){request, &exchange->origin.client, body});
-}
-
-static void place(struct exchange *exchange) {
+void exchange_place(struct exchange *exchange) {
     struct pool_slot *slot = pool_slot(exchange->pool);
     struct slice key = buffer_bytes(&exchange->key.bytes);
     counter_add(&slot->keyless, !key.length);
-    if (key.length && hot_keys_want(&slot->sampler))
+    if (key.length && !prompt_block_count(&exchange->key.prompt) && hot_keys_want(&slot->sampler))
         sample_key(exchange, key);
     exchange_attempt(exchange);
-}
-
-static void place_by_body(struct exchange *exchange, struct slice body) {
-    if (!buffer_length(&exchange->key.bytes))
-        find_key(exchange, exchange->request, &body);
-    place(exchange);
 }
 
 static void read_request_fields(struct exchange *exchange, const struct config *config) {
@@ -105,8 +93,10 @@ static void on_request_head(void *owner, const struct head *request) {
     const struct config *config = exchange->lease->routing->config;
     bool may_await_body = request->body != BODY_NONE && request->body_length <= JSON_BODY_MAX;
     exchange->origin = origin_of(request, &exchange->origin.peer, exchange->origin.secure, config);
-    bool has_key =
-        find_pool(exchange, request) && find_key(exchange, request, may_await_body ? NULL : &SLICE_EMPTY);
+    bool has_key = find_pool(exchange, request) &&
+                   key_extract(&exchange->key, exchange->config,
+                               &(struct key_input){request, &exchange->origin.client,
+                                                   may_await_body ? NULL : &SLICE_EMPTY});
     struct slice key = buffer_bytes(&exchange->key.bytes);
     if (key.length)
         ringway_prefetch(pool_slot(exchange->pool)->roster->placement, key.data, key.length);
@@ -131,7 +121,7 @@ static void on_request_head(void *owner, const struct head *request) {
     else if (exchange->is_broadcast && exchange->body.expected > REPLAY_BODY_MAX)
         refuse_broadcast(exchange);
     else if (has_key && !exchange->is_broadcast)
-        place(exchange);
+        exchange_place(exchange);
     else
         await_body(exchange);
 }
@@ -159,11 +149,11 @@ void exchange_forget_body(struct exchange *exchange) {
 
 static void collect(struct exchange *exchange, struct slice data) {
     if (!body_hold(&exchange->body, data))
-        refuse_body(exchange);
+        exchange_refuse_body(exchange);
     else if (exchange->is_broadcast && exchange->body.length > REPLAY_BODY_MAX)
         refuse_broadcast(exchange);
     else if (exchange->body.length > JSON_BODY_MAX)
-        place_by_body(exchange, SLICE_EMPTY);
+        exchange_place_by_body(exchange);
 }
 
 /* With empty `data`, `length` bytes have been spliced to the backend. */
@@ -202,7 +192,7 @@ static void on_request_end(void *owner, struct fields trailers) {
     body_end(&exchange->body, trailers);
     if (exchange->phase == PHASE_COLLECTING) {
         exchange_note_progress(exchange);
-        place_by_body(exchange, body_from(&exchange->body, 0));
+        (buffer_length(&exchange->key.bytes) ? exchange_place : exchange_place_by_body)(exchange);
         return;
     }
     attempt_send_body(exchange->attempt);

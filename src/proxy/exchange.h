@@ -31,6 +31,8 @@ struct exchange {
     struct head *request;
     struct request_body body;
     struct key key;
+    size_t key_charge;       /* What the key takes of the body budget. */
+    struct key_job *key_job; /* While a helper thread has the body. */
     char new_request_id[REQUEST_ID_LENGTH];
     bool has_new_request_id, is_broadcast, expects_continue, answered_expect, signs_in;
 
@@ -67,10 +69,17 @@ static inline struct slice new_request_id(const struct exchange *exchange) {
 /* exchange.c: the request, from its head to its end. */
 void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client);
 void exchange_on_client_failure(void *owner, const struct failure *failure);
+/* Once its key is known. */
+void exchange_place(struct exchange *exchange);
+void exchange_refuse_body(struct exchange *exchange);
 /* Pauses the client or lets it go on, as the newest attempt needs. */
 void exchange_pace_upload(struct exchange *exchange);
 /* The request will not be sent again. */
 void exchange_forget_body(struct exchange *exchange);
+
+/* body_key.c: finds the key in a body that has ended or is too long, and places the request. */
+void exchange_place_by_body(struct exchange *exchange);
+void key_job_abandon(struct key_job *job);
 
 /* failover.c: which attempts are made. */
 void exchange_attempt(struct exchange *exchange);

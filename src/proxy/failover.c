@@ -73,6 +73,7 @@ void exchange_attempt(struct exchange *exchange) {
     demand->kind = kind_of(exchange);
     demand->key = buffer_bytes(&exchange->key.bytes);
     demand->hash = demand->key.length ? key_hash(demand->key) : random_number();
+    demand->prompt = prompt_block_count(&exchange->key.prompt) ? &exchange->key.prompt : NULL;
     demand->is_safe = is_get_or_head(exchange->request->method) && !sign_in_connections(exchange->connection);
     exchange->phase = PHASE_ATTEMPTING;
 

@@ -62,8 +62,15 @@ static struct slice sticky_cookie(struct key *key, const struct key_part *part, 
     return slice_between(key->cookie, put_hex(put_hex(key->cookie, secret[0], 16), secret[1], 16));
 }
 
-static void add_part(struct key *key, const struct key_part *part, const struct key_input *input,
-                     struct json_body *json) {
+struct extraction {
+    const struct key_input *input;
+    struct json_body json;
+    bool wants_prompt;
+    struct buffer item_ends;
+};
+
+static void add_part(struct key *key, const struct key_part *part, struct extraction *extraction) {
+    const struct key_input *input = extraction->input;
     const struct head *head = input->head;
     struct buffer *bytes = &key->bytes;
     switch (part->kind) {
@@ -98,7 +105,10 @@ static void add_part(struct key *key, const struct key_part *part, const struct 
         buffer_commit(bytes, put_ip(buffer_reserve(bytes, IP_TEXT_SIZE), input->client));
         break;
     case KEY_JSON:
-        json_key_add(bytes, json, part->name, part->number);
+        if (extraction->wants_prompt)
+            json_prompt_add(bytes, &extraction->item_ends, &extraction->json, part->name, part->number);
+        else
+            json_key_add(bytes, &extraction->json, part->name, part->number);
         break;
     case KEY_TEXT:
         buffer_append(bytes, part->name);
@@ -109,30 +119,54 @@ static void add_part(struct key *key, const struct key_part *part, const struct 
 enum presence { PRESENT, ABSENT, NEEDS_BODY };
 
 static enum presence add_source(struct key *key, const struct key_source *source,
-                                const struct key_input *input, struct json_body *json) {
+                                struct extraction *extraction) {
     for (const struct key_part *part = source->parts.items; part < source->parts.items + source->parts.count;
          part++) {
         size_t before = buffer_length(&key->bytes);
-        if (part->kind == KEY_JSON && !input->body)
+        if (part->kind == KEY_JSON && !extraction->input->body)
             return NEEDS_BODY;
-        add_part(key, part, input, json);
+        add_part(key, part, extraction);
         if (buffer_length(&key->bytes) == before)
             return ABSENT;
     }
     return PRESENT;
 }
 
+/* Replaces the key's text by the hashes of its blocks. No two models share a cache. */
+static void make_prompt(struct key *key, struct extraction *extraction) {
+    struct buffer model = {0}, text = buffer_take(&key->bytes);
+    json_key_add(&model, &extraction->json, SLICE("/model"), 0);
+    prompt_cut(&key->prompt, buffer_bytes(&model), buffer_bytes(&text),
+               (const uint32_t *)extraction->item_ends.block,
+               buffer_length(&extraction->item_ends) / sizeof(uint32_t));
+    key->prompt.streams = json_body_has_true(&extraction->json, SLICE("/stream"));
+    uint64_t digest = prompt_blocks(&key->prompt)[prompt_block_count(&key->prompt) - 1].hash;
+    buffer_commit(&key->bytes, put_hex(buffer_reserve(&key->bytes, 16), digest, 16));
+    buffer_clear(&model);
+    buffer_clear(&text);
+}
+
+void key_clear(struct key *key) {
+    buffer_clear(&key->bytes);
+    buffer_clear(&key->prompt.blocks);
+    key->sticky = NULL;
+    key->pins = key->is_issued = false;
+}
+
 bool key_extract(struct key *key, const struct pool_config *pool, const struct key_input *input) {
-    struct json_body json = {.text = input->body ? *input->body : SLICE_EMPTY};
+    struct extraction extraction = {.input = input,
+                                    .json.text = input->body ? *input->body : SLICE_EMPTY,
+                                    .wants_prompt = pool->algorithm == ALGORITHM_PREFIX};
     enum presence presence = ABSENT;
-    for (size_t i = 0; i < pool->keys.count && presence == ABSENT; i++) {
-        presence = add_source(key, &pool->keys.items[i], input, &json);
-        if (presence != PRESENT) {
-            buffer_clear(&key->bytes);
-            key->sticky = NULL;
-            key->is_issued = false;
-        }
-        key->pins = presence == PRESENT && key_source_pins(&pool->keys.items[i]);
+    for (const struct key_source *source = pool->keys.items;
+         source < pool->keys.items + pool->keys.count && presence == ABSENT; source++) {
+        presence = add_source(key, source, &extraction);
+        key->pins = key_source_pins(source);
+        if (presence != PRESENT)
+            key_clear(key);
+        else if (extraction.wants_prompt && key_source_reads_body(source))
+            make_prompt(key, &extraction);
+        buffer_clear(&extraction.item_ends);
     }
     return presence != NEEDS_BODY;
 }

@@ -2,12 +2,16 @@ core_sources += files(
   'access_log.c',
   'attempt.c',
   'body.c',
+  'body_budget.c',
+  'body_key.c',
   'broadcast.c',
+  'coding.c',
   'exchange.c',
   'failover.c',
   'forwarding.c',
   'json_document.cpp',
   'json_key.c',
+  'json_repair.c',
   'key.c',
   'outcome.c',
   'proxy.c',
@@ -16,4 +20,4 @@ core_sources += files(
   'sign_in.c',
   'timeouts.c',
 )
-core_deps += [dependency('jansson'), dependency('simdjson', version: '>=3.0', include_type: 'system')]
+core_deps += [dependency('zlib'), dependency('simdjson', version: '>=3.0', include_type: 'system')]

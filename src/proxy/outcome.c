@@ -53,7 +53,10 @@ void exchange_finish(struct exchange *exchange) {
         endpoint_leave(exchange->endpoint);
     head_free(exchange->request);
     body_free(&exchange->body);
-    buffer_clear(&exchange->key.bytes);
+    if (exchange->key_job)
+        key_job_abandon(exchange->key_job);
+    key_clear(&exchange->key);
+    body_budget_shrink(exchange->key_charge, 0);
     buffer_clear(&exchange->tried);
     routing_lease_release(exchange->lease);
     block_give(exchange, sizeof *exchange);

@@ -16,7 +16,7 @@ static bool waits_for_upload(const struct exchange *exchange) {
 static enum wait wait_of(const struct exchange *exchange) {
     if (exchange->phase == PHASE_TUNNEL)
         return WAIT_IN_TUNNEL;
-    if (exchange->attempt && !exchange->attempt->stream)
+    if (exchange->key_job || (exchange->attempt && !exchange->attempt->stream))
         return WAIT_FOR_CONNECTION;
     return !exchange->attempt || exchange->response_paused || waits_for_upload(exchange) ? WAIT_FOR_CLIENT
                                                                                          : WAIT_FOR_BACKEND;

@@ -8,7 +8,7 @@
 
 #include "backend/dial.h"
 #include "base/log.h"
-#include "proxy/body.h"
+#include "proxy/body_budget.h"
 #include "server/host.h"
 #include "server/publisher.h"
 #include "server/reload.h"

@@ -9,11 +9,13 @@ static const char config_text[] =
     "listen = ':1'\n"
     "trusted_proxies = ['127.0.0.0/8', 'fd00::/8']\n"
     "routes = [{host = '*.a.b', path_prefix = '/a/b', pool = 'a'}, {host = 'a.b', pool = 'b'},\n"
-    "          {path_prefix = '/a/', pool = 'c'}, {path_prefix = '/b', pool = 'd'}, {pool = 'e'}]\n"
+    "          {path_prefix = '/a/', pool = 'c'}, {path_prefix = '/b', pool = 'd'}, {path_prefix = '/p', "
+    "pool = 'f'}, {pool = 'e'}]\n"
     "pools.a = {backends = 'a:1', key = ['header:k', 'cookie:k', 'query:k', 'uri']}\n"
     "pools.b = {backends = 'a:1', key = ['segment:2 + host', 'path:2 + text:x']}\n"
     "pools.c = {backends = 'a:1', key = ['json:/a/0/b~1:8', 'json:/k', 'client_ip']}\n"
     "pools.d = {backends = 'a:1', key = ['sticky:k + query:k', 'path']}\n"
+    "pools.f = {backends = 'a:1', algorithm = 'prefix', key = ['host + json:/k', 'json:/a:300', 'path']}\n"
     "pools.e = {backends = 'a:1', key = 'sticky:k', request_headers = {set = {k = 'v'}, remove = 'j'}}\n";
 
 /* Whatever a client claims, the backend gets one X-Forwarded-For, which ends in the real peer. */
@@ -42,7 +44,7 @@ static void use_pool(const struct pool_config *pool, const struct head *request,
     forward_request(
         &backend, request,
         &(struct forwarding){.pool = pool, .origin = origin, .backend_authority = "a:1", .key = &key});
-    buffer_clear(&key.bytes);
+    key_clear(&key);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -1,7 +1,7 @@
 // The table of backends, with its filters and its order.
 
 import { drawSkyline } from "./charts.js";
-import { badge, bar, byId, count, counted, duration, html, largest, percent, show } from "./view.js";
+import { badge, bar, byId, count, counted, duration, html, largest, percent, rate, show } from "./view.js";
 
 const STATES = ["down", "ejected", "draining", "warming", "drained", "up"];
 const FIRST_ROWS = 12;
@@ -30,6 +30,9 @@ function meter(label, fraction, colour, text) {
     html("div", { class: "meter" }, html("span", {}, text), bar(fraction, colour)));
 }
 
+const describePrompts = ({ hit_share: hits, backlog_bytes: backlog }) =>
+  `${percent(hits)} of prompts cached · backlog ${rate(backlog / 1000)} kB`;
+
 function stateCell({ state, reason, outlier }) {
   const trial = outlier?.state === "ejected" && `next trial in ${duration(Math.ceil(outlier.trial_in_seconds))}`;
   return html("td", { class: "state" }, badge(state), outlier && outlier.state !== state && badge(outlier.state),
@@ -45,6 +48,7 @@ function row(backend, fullShare) {
     tunnels && counted(tunnels, "tunnel"),
     backend.idle && `${count(backend.idle)} idle`,
     backend.waiting && `${count(backend.waiting)} waiting`,
+    backend.prefix && describePrompts(backend.prefix),
     backend.ejections && counted(backend.ejections, "ejection"),
   ];
   const loadColour = inflight >= capacity ? "tint-draining" : "tint-load";

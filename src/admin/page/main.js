@@ -106,7 +106,8 @@ function drawHotKeys() {
   const keys = pool.hot_keys.slice(0, HOT_KEYS_SHOWN);
   const hasDigests = keys.some((hot) => hot.form === "digest");
   show("hot-keys", ...keys.map(hotKeyRow));
-  show("hot-note", !keys.length && "No request has had a key in the last minute.",
+  show("hot-note", !keys.length && (pool.algorithm === "prefix"
+    ? "Prompts are not listed." : "No request has had a key in the last minute."),
     hasDigests && "These keys may be secrets, so they are digests. show_keys = true on the pool shows them.");
 }
 
@@ -117,6 +118,7 @@ function drawPoolRing() {
 function drawRoute(problem) {
   const hint = problem ?? "Shows where it goes now, and its next choices.";
   if (!route) show("verdict", html("span", { class: "hint" }, hint));
+  else if (route.note && !route.order.length) show("verdict", `No answer: ${route.note}.`);
   else if (route.chosen === null) show("verdict", `Gets 503: ${route.reason}.`);
   else show("verdict", "Goes to ", html("b", {}, route.chosen), route.reason ? `: ${route.reason}.` : ", its owner.");
 
