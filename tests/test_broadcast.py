@@ -91,14 +91,29 @@ def test_the_others_are_purged_though_the_owner_fails(lab, io, handler, status):
     assert [len(backend.requests) for backend in others] == [1, 1]
 
 
-def test_a_client_that_leaves_half_way_leaves_nothing_behind(lab, io):
+@pytest.mark.parametrize("protocol, how", [("http1", "close"), ("http1", "reset"), ("http2", "close")])
+def test_a_purge_goes_on_when_its_client_leaves(lab, io, protocol, how):
+    backends = lab.backends(3)
+    proxy = lab.proxy(backends, {"timeouts": {"half_closed": "50ms"}}, protocol, access_log="stdout")
+    gate = proxy.in_order(backends)[0].handler = Gate()
+    client = proxy.client()
+    client.send_request("PURGE", key="k")
+    gate.wait_for()
+    getattr(client.wire, how)()
+    wait_until(lambda: proxy.status()["connections"]["open"] == 0, "the client to be gone")
+    gate.open()
+    assert proxy.access_lines(1)[0]["failure"] == "the client left"
+    assert all(backend.requests for backend in backends)
+
+
+def test_a_purge_without_a_client_does_not_hold_up_a_shutdown(lab, io):
     backends = lab.backends(3, ignores)
     proxy = lab.proxy(backends)
     proxy.in_order(backends)[0].handler = echo
     stream = proxy.client().send_request("PURGE", key="k")
     wait_until(lambda: all(backend.requests for backend in backends), "the broadcast")
     stream.reset()
-    proxy.wait_for_rest()
+    proxy.stop()
 
 
 @pytest.mark.parametrize("pool, method, reached", [

@@ -270,3 +270,39 @@ def test_the_first_response_wins_though_it_is_the_frozen_backends(lab, io, rescu
 def test_no_rescue_where_a_request_may_not_go_on(lab, pool):
     with frozen_owner(lab, pool=pool) as (proxy, gate, streams, owner, _):
         assert streams["GET"].wire.is_quiet(1.2) and proxy.pool()["rescued"] == 0
+
+
+@pytest.mark.parametrize("handler, status", [(dies, 502), (unavailable, 503)])
+def test_no_retry_goes_to_an_ejected_backend(lab, handler, status):
+    sick, other = backends = [lab.backend(unavailable), lab.backend()]
+    proxy = lab.proxy(backends, {"outliers": {"pause": "1h"}})
+    ask_until(proxy, lambda: ejections(proxy), "the ejection")
+    proxy.config["pools"]["web"]["retry_on"] = 503
+    proxy.reload()
+    sick.handler, other.handler = ignores, handler
+    assert proxy.get(key="k").status == status
+
+
+def test_purges_do_not_pass_a_trial(lab):
+    sick = lab.backend(lambda stream: stream.respond(200 if stream.request.method == "PURGE" else 503))
+    proxy = lab.proxy([sick, lab.backend()], {"outliers": {"pause": "300ms"}})
+    ask_until(proxy, lambda: ejections(proxy), "the ejection")
+    wait_until(lambda: proxy.members()["a"]["outlier"]["state"] == "trial", "the trial")
+    assert {proxy.request("PURGE", key=key).status for key in KEYS[:30]} == {200}
+    time.sleep(0.3)
+    assert proxy.members()["a"]["state"] == "ejected"
+
+
+def test_a_few_requests_that_their_clients_gave_up_eject_nobody(lab):
+    quiet, other = backends = [lab.backend(ignores), lab.backend()]
+    proxy = lab.proxy(backends)
+    keys, other_keys = proxy.keys_of(quiet, 8), proxy.keys_of(other, 30)
+    streams = [proxy.client().send_request(key=key) for key in keys]
+    time.sleep(0.3)
+    for stream in streams:
+        stream.reset()
+    proxy.wait_for_rest()
+    for _ in range(25):
+        proxy.placement(other_keys)
+        time.sleep(0.1)
+    assert not ejections(proxy)

@@ -55,7 +55,7 @@ def test_a_written_request_is_repeated_only_if_that_is_safe(lab, io, pair):
     for method, size, repeated in [
         ("GET", 0, True), ("HEAD", 0, True), ("OPTIONS", 0, True), ("TRACE", 0, True), ("DELETE", 0, True),
         ("PUT", 10, True), ("PUT", 65536, True), ("PUT", 400_000, False),
-        ("POST", 0, False), ("POST", 10, False), ("PATCH", 10, False), ("PURGE", 0, False),
+        ("POST", 0, False), ("POST", 10, False), ("PATCH", 10, False), ("LOCK", 0, False),
     ]:
         first.requests, second.requests = [], []
         response = proxy.request(method, body=b"x" * size or None, key="k")

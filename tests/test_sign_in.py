@@ -108,3 +108,34 @@ def test_curl_completes_the_handshake(lab, io, version):
                proxy.url]
     assert b"a\0l\0i\0c\0e" in base64.b64decode(subprocess.check_output(command, timeout=60))
     assert [proxy.get().status for _ in range(6)] == [401] * 6
+
+
+def test_a_client_that_expects_100_can_sign_in(lab, io):
+    alice = lab.proxy([lab.backend(signs_in)]).client()
+    stream = alice.start("POST", fields={"Authorization": "NTLM hello", "Content-Length": 4,
+                                         "Expect": "100-continue"})
+    assert stream.read_head().status == 100
+    stream.send_data(b"body")
+    assert stream.read_response().status == 401
+    assert alice.get(fields={"Authorization": "NTLM alice"}).text == "alice"
+
+
+def test_a_broadcast_signs_in_no_connection_that_serves_again(lab, io):
+    backend = lab.backend(lambda stream: stream.respond(404))
+    proxy = lab.proxy([backend.member(name=f"cache-{number}") for number in range(40)], {"health": False},
+                      timeouts={"backend_idle": "1m"})
+    client = proxy.client()
+    assert client.request("PURGE", fields={"Authorization": "Negotiate x"}, key="k").status == 404
+    assert len(backend.requests) == 40
+    wait_until(lambda: len(backend.wires) == 1, "all but the owner's connection to close")
+    client.get(key="other")
+    assert backend.requests[-1].wire is backend.requests[0].wire
+
+
+def test_a_client_keeps_only_so_many_connections(lab, io):
+    backend = lab.backend(signs_in)
+    members = [backend.member(name=f"shard-{number}") for number in range(40)]
+    alice = lab.proxy(members, {"health": False, "failover": False}).client()
+    for key in range(100):
+        assert alice.get(fields={"Authorization": "NTLM hello"}, key=key).status == 401
+    wait_until(lambda: len(backend.wires) == 16, "the oldest to close")

@@ -159,6 +159,18 @@ def test_waiters_for_a_backend_that_is_lost_are_placed_again(lab, io):
     gate.open()
 
 
+def test_a_full_queue_turns_nobody_away_from_a_place_that_its_waiters_cannot_use(lab):
+    gate = Gate()
+    free, full = backends = [lab.backend(dies), lab.backend(gate)]
+    proxy = lab.proxy(backends, {"max_inflight": 1, "max_queued": 1, "timeouts": {"queue": "1m"}})
+    proxy.client().send_request(key=proxy.key_of(full))
+    gate.wait_for()
+    send_waiters(proxy, ["/retry"], proxy.key_of(free))
+    free.handler = echo
+    assert proxy.get(key="k").backend == free.name
+    gate.open()
+
+
 def test_a_retry_waits_its_turn_too(lab, io):
     gates = collections.defaultdict(Gate)
     proxy, (lost, kept), held = full_pool(lab, lambda stream: gates[stream.backend.name](stream), 2)

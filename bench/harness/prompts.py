@@ -17,7 +17,7 @@ from .proxies import Proxy, Ringway
 from .table import Table
 from .traffic import Traffic
 
-SPEED = 25  # The model's seconds in a real one.
+SPEED = 10  # The model's seconds in a real one.
 BLOCK_BYTES = 2048
 CHUNK_SECONDS = 0.2  # Real ones. Tokens after the first are sent in batches.
 
@@ -64,6 +64,7 @@ class Trial:
     def __init__(self, setting: Setting, chats: Sequence[Chat]) -> None:
         self._setting, self._chats = setting, chats
         self._loop = asyncio.get_running_loop()
+        self._bodies = [body_of(chat, setting.streams) for chat in chats]
         self._start = 0.0
         self._first_tokens: dict[int, float] = {}  # As the servers computed them.
         self.servers = setting.servers(chats, self._schedule)
@@ -92,7 +93,7 @@ class Trial:
     async def _ask(self, port: int, number: int) -> float:
         """Returns the time from when the request was due to its first token."""
         chat = self._chats[number]
-        async with asking(port, f"POST /{number} HTTP/1.1", body_of(chat, self._setting.streams)) as (status,
+        async with asking(port, f"POST /{number} HTTP/1.1", self._bodies[number]) as (status,
                                                                                                       rest):
             await rest.read(1)
             seen = self._now()

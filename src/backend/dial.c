@@ -89,14 +89,15 @@ void private_connections_close(struct private_connections *private) {
         close_connection(private_connection(link));
 }
 
-/* A client has one request at a time, so no other connection of its list is in use. */
 static void use_privately(struct connection *connection, struct private_connections *private) {
     size_t count = 0;
     list_remove(&connection->private);
     list_prepend(&private->list, &connection->private);
-    LIST_EACH(link, &private->list)
-        if (++count > PRIVATE_CONNECTIONS_MAX)
-            close_connection(private_connection(link));
+    LIST_EACH(link, &private->list) {
+        struct connection *each = private_connection(link);
+        if (++count > PRIVATE_CONNECTIONS_MAX && each->state == OPEN && !each->session->streams)
+            close_connection(each);
+    }
 }
 
 /* ---- Waiting ---- */

@@ -8,7 +8,7 @@ enum dial_mode {
     DIAL_POOLED,
     DIAL_FRESH,   /* Not on a connection that is already open. */
     DIAL_UPGRADE, /* On an HTTP/1 connection of its own, whatever the pool's protocol. */
-    DIAL_PROBE,   /* On a connection of its own. */
+    DIAL_ALONE,   /* On a connection of its own. */
 };
 
 /* The connections that serve one client alone, the last used first. Start it with list_init(). */

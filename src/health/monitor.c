@@ -71,7 +71,8 @@ static void step_ramp(struct watch *watch, uint64_t ramp_ms) {
 static bool step_weights(struct roster *roster, uint64_t ramp_ms) {
     for (struct earlier_weights *each = roster->earlier; each < roster->earlier + roster->earlier_count;
          each++) {
-        each->since_ms = each->since_ms ? each->since_ms : clock_now_ms();
+        if (!each->since_ms) /* Written once, since a helper thread reads it for the next roster. */
+            each->since_ms = clock_now_ms();
         unsigned from = (unsigned)SMALLER((clock_now_ms() - each->since_ms) * RAMP_END / ramp_ms, RAMP_END);
         each->from = LARGER(from, each->from);
     }
@@ -157,9 +158,10 @@ static void restate(struct watch *watch) {
         start_lingering(watch, draining);
     backend->draining = draining;
     bool counts = backend->healthy && !backend->draining;
-    if (!counts)
+    bool is_silent = backend->healthy && backend->outlier.is_convicted && backend->outlier.is_silent;
+    if (!counts && !is_silent) /* The requests that wait on a frozen backend are rescued though it drains. */
         outliers_pardon(backend);
-    backend->frozen = watch->timed_out || (backend->outlier.is_convicted && backend->outlier.is_silent);
+    backend->frozen = watch->timed_out || is_silent;
     watch->stepped_ms = clock_now_ms();
     step_ramp(watch, monitor->config->ramp_ms);
     monitor->roster->healthy_count += (size_t)counts - watch->is_counted;

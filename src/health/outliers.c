@@ -213,10 +213,6 @@ static void eject(const struct hearing *hearing) {
     record->is_convicted = true;
     record->strikes++;
     record->ejections++;
-    fprintf(stderr, "%s own %g/%g ign %g others fail %g/%g late %g/%g lasted %lu\n", record->reason,
-            hearing->own.failing.bad, hearing->own.failing.all, hearing->own.ignored,
-            hearing->others.failing.bad, hearing->others.failing.all, hearing->others.late.bad,
-            hearing->others.late.all, hearing->lasted_ms);
     char news[sizeof record->reason + 64];
     snprintf(news, sizeof news, "is ejected for %g s: %s", (double)pause_ms / 1000, record->reason);
     change(hearing, STANDING_EJECTED, 0, news);
@@ -280,15 +276,22 @@ static bool has_recovered(const struct hearing *hearing) {
                                     : own.all > 0 && own.bad == 0 && hearing->lasted_ms >= LONG_HEARING_MS;
 }
 
+/* A few requests whose clients soon gave up do not show that it is silent now. */
+static bool is_still_silent(const struct hearing *hearing) {
+    const struct backend *backend = hearing->backend;
+    return backend->outlier.is_silent && hearing->lasted_ms >= SILENT_HEARING_MS &&
+           (backend->inflight >= KEYS_TO_SUSPECT ||
+            hearing->now_ms < backend->evidence.late_ms + SAMPLE_EVERY_MS);
+}
+
 static void review_suspect(const struct hearing *hearing) {
     const struct outlier_record *record = &hearing->backend->outlier;
     bool is_long = hearing->lasted_ms >= LONG_HEARING_MS;
     bool fails = fails_keys(hearing, KEYS_TO_JUDGE, CERTAIN) ||
                  (is_long && fails_everything(hearing, FAILURES_TO_EJECT) &&
                   hearing->others.failing.all >= 2 && fraction(hearing->others.failing) <= LEAST_EXCESS);
-    bool is_silent =
-        record->is_silent && hearing->lasted_ms >= SILENT_HEARING_MS &&
-        (ignores_keys(hearing, KEYS_TO_JUDGE, CERTAIN) || (is_long && holds_all_who_wait(hearing)));
+    bool is_silent = is_still_silent(hearing) && (ignores_keys(hearing, KEYS_TO_JUDGE, CERTAIN) ||
+                                                  (is_long && holds_all_who_wait(hearing)));
     if (fails || is_silent) {
         convict(hearing, is_silent);
     } else if (has_recovered(hearing)) {

@@ -97,6 +97,6 @@ void probe_start(struct probe *probe, struct endpoint *endpoint, const struct he
     probe->dial = (struct dial){.on_stream = on_stream, .on_failure = on_dial_failure};
     probe->deadline.on_expiry = on_deadline;
     deadline_set(&probe->deadline, config->timeout_ms);
-    dial_start(&probe->dial, endpoint, DIAL_PROBE,
+    dial_start(&probe->dial, endpoint, DIAL_ALONE,
                &(struct timeouts_config){.connect_ms = config->timeout_ms});
 }

@@ -84,7 +84,8 @@ enum admission pool_acquire(struct pool *pool, const struct demand *demand, stru
     struct pick pick;
     uint64_t wait_ms;
     ticket->pool = pool;
-    ticket->bucket = bucket_of(demand->hash);
+    /* A cache can purge while it serves nothing, so that says nothing of its health. */
+    ticket->bucket = demand->kind == DEMAND_BROADCAST ? 0 : bucket_of(demand->hash);
     ticket->prompt = demand->prompt;
     do {
         pick = pick_backend(pool, roster, demand);
@@ -105,10 +106,8 @@ enum admission pool_acquire(struct pool *pool, const struct demand *demand, stru
     return ADMITTED;
 }
 
-void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, uint64_t key_hash,
-                     struct ticket *ticket) {
+void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, struct ticket *ticket) {
     ticket->pool = pool;
-    ticket->bucket = bucket_of(key_hash);
     entry->backend->inflight++;
     admission_give(ticket, entry->endpoint, (struct pick_notes){0});
 }

@@ -17,7 +17,7 @@ struct ticket {
     bool awaits_body; /* In a pool of LLM servers, until its first token. */
     const struct prompt *prompt;
     struct backlog_entry backlog; /* While it awaits the body. */
-    uint64_t bucket;              /* Of its key, for the backend's evidence. */
+    uint64_t bucket;              /* Of its key, for the backend's evidence; 0 if it is to give none. */
     uint64_t since_us;            /* When it began to wait, and then when it was admitted. */
     uint64_t waited_us;
     struct waiter *waiter; /* While it waits. */
@@ -27,9 +27,8 @@ enum admission { ADMITTED, WAITING, REFUSED };
 
 /* What the demand points to must not change while the ticket waits. */
 enum admission pool_acquire(struct pool *pool, const struct demand *demand, struct ticket *ticket);
-/* A place at that backend, whatever its state and load. */
-void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, uint64_t key_hash,
-                     struct ticket *ticket);
+/* A place at that backend, whatever its state and load, for a broadcast. */
+void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, struct ticket *ticket);
 /* Places the waiters again, after a change to the roster or to a backend's state. Any thread may call it. */
 void pool_reconsider(struct pool *pool, const struct roster *roster);
 

@@ -27,7 +27,6 @@ struct demand {
     size_t tried_count;
     struct backend *signed_in; /* Where its client's connection is signed in, or NULL. */
     bool is_safe;              /* It can be repeated, and be rescued. */
-    bool is_rescue;            /* It still waits on a frozen backend, so only a sound one is worth asking. */
     bool is_preview;           /* It is only a question, so it cannot be a sample. */
     bool has_turn;             /* It has waited, and no request that still waits is ahead of it. */
 };

@@ -15,6 +15,7 @@ struct evidence {
     bucket_set late;    /* A request went without an answer for a second, or until its client left. */
     bucket_set waiting; /* Late, and no answer has come for the bucket since. */
     bucket_set ignored; /* Late, and since it was sent the backend has answered nothing at all. */
+    atomic_uint_least64_t late_ms; /* When a request was last found late. */
     atomic_uint failures;
     _Atomic(const char *) last_failure; /* Static text. */
 };

@@ -99,30 +99,32 @@ static const char *refuse_queue(struct pool *pool, const char *refusal) {
 
 static const char *const QUEUE_IS_FULL = "every backend is at max_inflight, and the queue is full";
 
-/* Picks for the waiter afresh. Returns whether it then waits just where it did. */
+/* Picks for the waiter afresh, and returns whether it still waits. One that changes its lane picks once more,
+ * since whoever freed a place just before did not see it there. */
 static bool try_to_place(struct pool *pool, const struct roster *roster, struct waiter *waiter) {
-    struct pick pick;
-    do
-        pick = pick_backend(pool, roster, &waiter->demand);
-    while (pick.entry && !pick.awaited && !admission_claim(&pick));
-
-    enum waiter_state state = pick.entry ? WAITER_FOR_OWNER : WAITER_QUEUED;
-    struct backend *awaited = pick.awaited ? pick.awaited->backend : NULL;
-    if (pick.entry && !awaited) {
-        waiter->endpoint = pick.entry->endpoint;
-        waiter->notes = pick.notes;
-        refcount_raise(&waiter->endpoint->references);
-        wake(pool, waiter, NULL);
-    } else if (!pick.entry && (!pick.is_full || !roster->rules.queue_ms)) {
-        wake(pool, waiter, pick.refusal);
-    } else if (state == waiter->state && awaited == waiter->backend) {
-        return true;
-    } else if (state != waiter->state && pool->line.queued >= roster->rules.max_queued) {
-        wake(pool, waiter, refuse_queue(pool, QUEUE_IS_FULL));
-    } else {
-        enter_lane(pool, waiter, state, awaited);
+    for (;;) {
+        struct pick pick = pick_backend(pool, roster, &waiter->demand);
+        enum waiter_state state = pick.entry ? WAITER_FOR_OWNER : WAITER_QUEUED;
+        struct backend *awaited = pick.awaited ? pick.awaited->backend : NULL;
+        if (pick.entry && !awaited) {
+            if (!admission_claim(&pick))
+                continue;
+            waiter->endpoint = pick.entry->endpoint;
+            waiter->notes = pick.notes;
+            refcount_raise(&waiter->endpoint->references);
+            wake(pool, waiter, NULL);
+        } else if (!pick.entry && (!pick.is_full || !roster->rules.queue_ms)) {
+            wake(pool, waiter, pick.refusal);
+        } else if (state == waiter->state && awaited == waiter->backend) {
+            return true;
+        } else if (state != waiter->state && pool->line.queued >= roster->rules.max_queued) {
+            wake(pool, waiter, refuse_queue(pool, QUEUE_IS_FULL));
+        } else {
+            enter_lane(pool, waiter, state, awaited);
+            continue;
+        }
+        return false;
     }
-    return false;
 }
 
 /* Goes through the backend's lane and the shared one, oldest first. A waiter that stays holds up its lane,
@@ -137,7 +139,8 @@ static void serve(struct pool *pool, struct backend *backend) {
         struct waiter *waiter = heads[turn];
         bool is_choosy = waiter->demand.tried_count > 0;
         heads[turn] = waiter_at(lanes[turn], waiter->in_lane.next);
-        if (try_to_place(pool, roster, waiter) && !is_choosy)
+        struct backend *awaited = waiter->backend;
+        if (try_to_place(pool, roster, waiter) && !is_choosy && waiter->backend == awaited)
             heads[turn] = NULL;
     }
 }
@@ -212,13 +215,23 @@ static void on_deadline(struct deadline *deadline) {
     pthread_mutex_unlock(&pool->line.lock);
 }
 
+/* A full queue turns a request away, unless there is a place that none of its waiters can use. */
+static bool is_queue_closed(struct pool *pool, const struct demand *demand, struct backend *awaited) {
+    const struct roster *roster = pool_slot(pool)->roster;
+    struct demand in_turn = *demand;
+    in_turn.has_turn = true;
+    if (pool->line.queued >= roster->rules.max_queued)
+        serve(pool, awaited);
+    return pool->line.queued >= roster->rules.max_queued && !pick_backend(pool, roster, &in_turn).entry;
+}
+
 bool line_join(struct ticket *ticket, const struct demand *demand, const struct pick *pick,
                uint64_t patience_ms) {
     struct pool *pool = ticket->pool;
     struct pool_slot *slot = pool_slot(pool);
     struct backend *awaited = pick->awaited ? pick->awaited->backend : NULL;
     pthread_mutex_lock(&pool->line.lock);
-    if (!pick->entry && pool->line.queued >= slot->roster->rules.max_queued) {
+    if (!pick->entry && is_queue_closed(pool, demand, awaited)) {
         pthread_mutex_unlock(&pool->line.lock);
         ticket->refusal = refuse_queue(pool, QUEUE_IS_FULL);
         return false;

@@ -10,7 +10,7 @@ static void store_if_changed(atomic_uint_least64_t *time_ms) {
 /* Returns the backend's evidence, or NULL if the pool does not judge its backends. */
 static struct evidence *note_trouble(const struct ticket *ticket) {
     struct pool *pool = ticket->pool;
-    if (!pool_slot(pool)->roster->rules.judges_outliers)
+    if (!pool_slot(pool)->roster->rules.judges_outliers || !ticket->bucket)
         return NULL;
     store_if_changed(&pool->troubled_ms);
     if (!pool->collects_evidence && !atomic_exchange(&pool->collects_evidence, true))
@@ -34,9 +34,11 @@ void ticket_note_response(struct ticket *ticket, unsigned status) {
     struct backend *backend = ticket->endpoint->backend;
     const char *failure = status_as_failure(status);
     counter_add(&ticket_counters(ticket)->responses[status_class(status)], 1);
-    counter_set(&ticket_counters(ticket)->answered_ms, clock_now_ms());
     ticket->is_answered = true;
     ticket->is_success = status < 300;
+    if (!ticket->bucket)
+        return;
+    counter_set(&ticket_counters(ticket)->answered_ms, clock_now_ms());
     if (ticket->is_late)
         store_if_changed(&ticket->pool->answered_late_ms);
     if (failure)
@@ -60,7 +62,9 @@ void ticket_note_failure(struct ticket *ticket, const char *what, bool counts_fo
 void ticket_note_lateness(struct ticket *ticket, uint64_t sent_ms) {
     struct evidence *evidence = ticket->is_late ? NULL : note_trouble(ticket);
     ticket->is_late = true;
-    if (evidence)
-        evidence_add_lateness(evidence, ticket->bucket,
-                              backend_answered_ms(ticket->endpoint->backend) <= sent_ms);
+    if (!evidence)
+        return;
+    evidence_add_lateness(evidence, ticket->bucket,
+                          backend_answered_ms(ticket->endpoint->backend) <= sent_ms);
+    store_if_changed(&evidence->late_ms);
 }

@@ -139,9 +139,9 @@ static const struct roster_entry *find_first(struct search *search) {
 }
 
 static struct pick pick_by_tier(struct search *search) {
-    /* If the healthy ones have all failed the request, one that is known to be down is no better. */
+    /* If those in service have all failed the request, one that is known to be bad is no better. */
     bool any_healthy = search->roster->healthy_count > 0;
-    enum tier last = search->demand->is_rescue ? TIER_BACKUP : any_healthy ? TIER_EJECTED : TIER_DOWN;
+    enum tier last = !any_healthy ? TIER_DOWN : search->demand->tried_count ? TIER_BACKUP : TIER_EJECTED;
     for (search->tier = TIER_IN_SERVICE; search->tier <= last; search->tier++) {
         bool may_be_draining = search->tier == TIER_IN_SERVICE && search->roster->rules.ramps;
         const struct roster_entry *first =

@@ -44,7 +44,7 @@ bool search_has_tried(const struct search *search, const struct backend *backend
     for (size_t i = 0; i < demand->tried_count; i++)
         if (demand->tried[i] == backend->id)
             return true;
-    return demand->is_rescue && backend->frozen;
+    return demand->tried_count && backend->frozen;
 }
 
 /* A key that has just failed there would show nothing new. */

@@ -44,6 +44,7 @@ bool search_is_next(const struct search *search, const struct backend *backend, 
 /* That, and it is below the limit. */
 bool search_has_room(struct search *search, const struct backend *backend, enum load_rule rule);
 
+/* A frozen backend counts as tried for any request that has failed once. */
 bool search_has_tried(const struct search *search, const struct backend *backend);
 bool search_wants_sample(const struct search *search, const struct backend *backend);
 /* Whether the search's tier and rule allow the member. A ringway_filter, whose context is the search. */

@@ -138,6 +138,8 @@ static void dial(struct attempt *attempt, enum dial_mode mode) {
     struct endpoint *endpoint = attempt->ticket.endpoint;
     if (exchange->request->upgrade.length && endpoint->protocol != PROTOCOL_HTTP1)
         mode = DIAL_UPGRADE;
+    else if (attempt->follows && exchange->signs_in)
+        mode = DIAL_ALONE;
     attempt->state = ATTEMPT_CONNECTING;
     struct stream *stream = dial_start(&attempt->dial, endpoint, mode, &exchange->config->timeouts);
     if (stream)
@@ -146,7 +148,7 @@ static void dial(struct attempt *attempt, enum dial_mode mode) {
 
 void attempt_start(struct attempt *attempt) {
     struct exchange *exchange = attempt->exchange;
-    struct private_connections *private = sign_in_connections(exchange->connection);
+    struct private_connections *private = attempt->follows ? NULL : sign_in_connections(exchange->connection);
     if (private && (exchange->signs_in || private_connections_reach(private, attempt_backend(attempt))))
         attempt->dial.private = private;
     attempt->dial.on_stream = on_dialled;

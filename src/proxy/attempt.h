@@ -38,6 +38,7 @@ struct attempt {
     uint64_t sent_ms;
     size_t drained; /* Bytes of a response that was not wanted. */
     bool congested, sent_all;
+    bool follows;           /* It is not the first of a broadcast. */
     bool is_tried;          /* Its backend is in the exchange's list of those that were tried. */
     enum retry_kind budget; /* That it is charged to if it fails; RETRY_KINDS for none. */
     unsigned redials;

@@ -3,7 +3,7 @@
  * the others have answered. */
 #include "proxy/exchange.h"
 
-enum { FOLLOWERS_AT_ONCE = 32, HELD_RESPONSE_MAX = 64 * KIB };
+enum { FOLLOWERS_AT_ONCE = 32, HELD_RESPONSE_MAX = 64 * KIB, WITHOUT_CLIENT_MAX = 256 };
 
 struct broadcast {
     struct attempt *owner;
@@ -96,8 +96,9 @@ static void start_followers(struct exchange *exchange) {
         if (entry->problem || !entry->backend->healthy || entry->backend == attempt_backend(broadcast->owner))
             continue;
         struct attempt *follower = attempt_new(exchange, &follower_events);
+        follower->follows = true;
         broadcast->followers++;
-        pool_acquire_at(exchange->pool, entry, exchange->demand.hash, &follower->ticket);
+        pool_acquire_at(exchange->pool, entry, &follower->ticket);
         attempt_start(follower);
     }
 }
@@ -110,12 +111,13 @@ static void end_follower(struct attempt *follower) {
     start_followers(exchange);
     if (broadcast->followers)
         return;
-    exchange->failure = broadcast->failure;
-    if (broadcast->failure)
-        exchange_give_up(exchange, broadcast->has_timed_out ? 504 : 502,
-                         "not every backend has confirmed it, so a copy may remain");
-    else
+    if (!broadcast->failure) {
         relay_held_response(exchange);
+        return;
+    }
+    exchange->failure = broadcast->failure;
+    exchange_give_up(exchange, broadcast->has_timed_out ? 504 : 502,
+                     "not every backend has confirmed it, so a copy may remain");
 }
 
 /* Where the owner failed, the client learns of trouble from that. */
@@ -177,4 +179,56 @@ void broadcast_check(struct exchange *exchange) {
             return;
         }
     }
+}
+
+/* ---- Without a client ---- */
+
+/* Many clients send a purge and do not wait for its answer. This takes the place of their streams. */
+struct no_client {
+    struct stream stream;
+    size_t index; /* In the thread's array. */
+};
+
+static _Thread_local struct {
+    struct no_client *all[WITHOUT_CLIENT_MAX];
+    size_t count;
+} departed;
+
+static void drop_head(struct stream *stream, const struct head *head) {
+}
+
+static bool drop_data(struct stream *stream, struct slice data) {
+    return true;
+}
+
+static void drop_end(struct stream *stream, struct fields trailers) {
+}
+
+static void close_no_client(struct stream *stream) {
+    size_t index = ((struct no_client *)stream)->index;
+    departed.all[index] = departed.all[--departed.count];
+    departed.all[index]->index = index;
+    free(stream);
+}
+
+/* A private connection closes with its client, so a broadcast that may use one cannot go on. */
+bool broadcast_outlive_client(struct exchange *exchange) {
+    static const struct stream_ops ops = {
+        .send_head = drop_head, .send_data = drop_data, .send_end = drop_end, .close = close_no_client};
+    if (exchange->phase != PHASE_ATTEMPTING || sign_in_connections(exchange->connection) ||
+        departed.count == WITHOUT_CLIENT_MAX)
+        return false;
+    struct no_client *stand_in = memory_new(1, sizeof *stand_in);
+    *stand_in = (struct no_client){{.ops = &ops, .owner = exchange}, departed.count};
+    departed.all[departed.count++] = stand_in;
+    stream_close(exchange->client);
+    exchange->client = &stand_in->stream;
+    exchange->connection = NULL;
+    exchange->half_closed = false;
+    return true;
+}
+
+void broadcasts_close_thread(void) {
+    while (departed.count)
+        exchange_finish(departed.all[0]->stream.owner);
 }

@@ -7,6 +7,8 @@
 /* While no attempt can send it, this much of a body is read, so that a small request's end is seen. */
 enum { READ_AHEAD = 16 * KIB };
 
+static const char *const CLIENT_LEFT = "the client left";
+
 /* ---- The head ---- */
 
 static void sample_key(struct exchange *exchange, struct slice key) {
@@ -27,16 +29,21 @@ static void refuse_broadcast(struct exchange *exchange) {
     exchange_give_up(exchange, 413, "a request that goes to every backend may have a body of 64 KiB");
 }
 
+static void ask_for_body(struct exchange *exchange) {
+    if (!exchange->expects_continue)
+        return;
+    stream_send_head(exchange->client, &(struct head){.status = 100});
+    exchange->answered_expect = true;
+    exchange->expects_continue = false;
+}
+
 static void await_body(struct exchange *exchange) {
     exchange->phase = PHASE_COLLECTING;
     if (!body_budget_admits(exchange->body.expected)) {
         exchange_refuse_body(exchange);
         return;
     }
-    if (exchange->expects_continue)
-        stream_send_head(exchange->client, &(struct head){.status = 100});
-    exchange->answered_expect = exchange->expects_continue;
-    exchange->expects_continue = false;
+    ask_for_body(exchange);
 }
 
 void exchange_place(struct exchange *exchange) {
@@ -112,8 +119,10 @@ static void on_request_head(void *owner, const struct head *request) {
         exchange_give_up(exchange, 0, "signing in a connection needs HTTP/1.1");
         return;
     }
-    if (exchange->signs_in)
+    if (exchange->signs_in) {
         sign_in_begin(exchange->connection);
+        ask_for_body(exchange); /* A challenge in place of the 100 would leave the connection unusable. */
+    }
     exchange_start_timing(exchange);
     exchange->is_broadcast = exchange_is_broadcast(exchange);
     if (request_ends_here(request))
@@ -212,10 +221,14 @@ static void on_half_closed(void *owner) {
 /* A client that merely leaves is not worth a warning. */
 void exchange_on_client_failure(void *owner, const struct failure *failure) {
     struct exchange *exchange = owner;
+    if (failure->cause == CAUSE_CLOSED && exchange->is_broadcast && broadcast_outlive_client(exchange)) {
+        exchange->failure = CLIENT_LEFT;
+        return;
+    }
     if (failure->cause != CAUSE_CLOSED && failure->cause != CAUSE_DROPPED)
         exchange_log_failure(exchange, exchange->attempt, "client: ", failure->detail);
     exchange_give_up(exchange, failure->status,
-                     failure->cause == CAUSE_CLOSED ? "the client left" : failure->detail);
+                     failure->cause == CAUSE_CLOSED ? CLIENT_LEFT : failure->detail);
 }
 
 void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client) {

@@ -22,7 +22,7 @@ struct exchange {
 
     /* The client. */
     struct stream *client;
-    struct client *connection; /* That the request came on. */
+    struct client *connection; /* That the request came on. NULL for a broadcast whose client has left. */
     struct origin origin;
     bool upload_paused; /* Until the newest attempt has sent what is held. */
     bool half_closed;
@@ -92,6 +92,10 @@ void exchange_rescue(struct exchange *exchange);
 bool exchange_is_broadcast(const struct exchange *exchange);
 /* Takes over the owner's attempt at its final head. Returns false if the response is simply to be relayed. */
 bool broadcast_begin(struct attempt *owner, const struct head *response);
+/* Returns whether the exchange goes on without its client, which has left. */
+bool broadcast_outlive_client(struct exchange *exchange);
+/* Finishes the exchanges of this thread that do. */
+void broadcasts_close_thread(void);
 /* Fails the other backends that are frozen. */
 void broadcast_check(struct exchange *exchange);
 void broadcast_free(struct broadcast *broadcast);

@@ -141,7 +141,6 @@ void exchange_rescue(struct exchange *exchange) {
         !exchange->body.ended || !may_run_twice(exchange))
         return;
     rule_out(waiting);
-    exchange->demand.is_rescue = true;
     if (try_next(exchange, RETRY_KINDS))
         counter_add(&pool_slot(exchange->pool)->rescued, 1);
 }
@@ -212,7 +211,6 @@ static void on_failure(struct attempt *attempt, const struct failure *failure) {
         charge_budget(attempt);
     rule_out(attempt);
     attempt_close(attempt);
-    exchange->demand.is_rescue = exchange->attempt != NULL;
     if (is_newest && exchange_may_repeat(exchange, failure))
         try_next(exchange, failure->unprocessed ? RETRY_KINDS : RETRY_AFTER_FAILURE);
     if (exchange->attempt)

@@ -246,7 +246,8 @@ bool forward_response(struct stream *client, const struct head *response, const 
     const struct pool_config *pool = how->pool;
     struct draft draft = start_draft(response, &pool->response_headers);
     struct buffer cookie_text = {0};
-    draft.head.wants_upload = response->status == 401 && how->challenge_wants_upload;
+    /* A handshake goes on over the client's connection, so its challenge must not end that. */
+    draft.head.wants_upload = response->status == 401 && how->signs_in;
     draft.head.fields.count = response->fields.count;
     memcpy(draft.head.fields.items, response->fields.items, response->fields.count * sizeof(struct field));
 

@@ -28,7 +28,7 @@ struct forwarding {
     const struct key *key;
     bool sets_cookie;            /* That of the key. */
     struct slice new_request_id; /* Empty if none is to be added. */
-    bool answered_expect, challenge_wants_upload;
+    bool answered_expect, signs_in;
 };
 
 void forward_request(struct stream *backend, const struct head *request, const struct forwarding *how);

@@ -65,6 +65,7 @@ void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster
 }
 
 void proxy_close(struct proxy *proxy) {
+    broadcasts_close_thread();
     access_log_use(&proxy->access_log, NULL);
     routing_lease_release(proxy->lease);
 }

@@ -14,8 +14,7 @@ struct forwarding exchange_forwarding(const struct attempt *attempt) {
         .key = &exchange->key,
         .new_request_id = new_request_id(exchange),
         .answered_expect = exchange->answered_expect,
-        /* A handshake goes on over this connection, so its challenge must not end it. */
-        .challenge_wants_upload = exchange->signs_in && !exchange->expects_continue,
+        .signs_in = exchange->signs_in,
     };
 }
 

@@ -32,6 +32,7 @@ void sign_in_begin(struct client *client) {
 }
 
 struct private_connections *sign_in_connections(const struct client *client) {
-    return client->attachment ? &CONTAINER_OF(client->attachment, struct sign_in, attachment)->connections
-                              : NULL;
+    return client && client->attachment
+               ? &CONTAINER_OF(client->attachment, struct sign_in, attachment)->connections
+               : NULL;
 }

@@ -10,5 +10,5 @@ bool signs_in_connection(struct slice credentials);
 
 /* Gives the client a list of private connections, unless it has one. */
 void sign_in_begin(struct client *client);
-/* NULL for a client that has never signed in. */
+/* NULL for a client that has never signed in, or that is NULL. */
 struct private_connections *sign_in_connections(const struct client *client);

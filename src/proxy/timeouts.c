@@ -87,7 +87,8 @@ static uint64_t watch_peers(struct exchange *exchange) {
     uint64_t limit = exchange->config->timeouts.dead_peer_ms;
     if (clock_now_ms() >= exchange->peers_watched_ms + limit / 3) {
         exchange->peers_watched_ms = clock_now_ms();
-        stream_watch_peer(exchange->client, limit);
+        if (exchange->connection)
+            stream_watch_peer(exchange->client, limit);
         for (struct attempt *attempt = exchange->attempt; attempt; attempt = attempt->earlier)
             if (attempt->stream)
                 stream_watch_peer(attempt->stream, limit);
