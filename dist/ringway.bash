@@ -4,13 +4,14 @@
 _ringway() {
     local word=$2 previous=$3 choices
     if ((COMP_CWORD == 1)); then
-        choices="run check route diff --help --version"
-    elif [[ $previous == --pool || $previous == --next ]]; then
+        choices="run check route explain diff --help --version"
+    elif [[ $previous =~ ^(--pool|--next|--client|-X|-H)$ ]]; then
         return
     elif [[ $word == -* ]]; then
         case ${COMP_WORDS[1]} in
         check) choices="--json" ;;
         route) choices="--pool --next --json" ;;
+        explain) choices="--client --http2 --json" ;;
         diff) choices="--pool --keys --json" ;;
         esac
         choices+=" --help --version"

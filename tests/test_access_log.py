@@ -68,7 +68,8 @@ def test_the_fields_and_no_secrets(lab, path, protocol):
     assert 0 < entry.pop("first_byte_ms") <= entry.pop("duration_ms")
     assert entry == {
         "client": "127.0.0.1", "method": "POST", "host": "site.test", "path": "/a%20b", "status": 201,
-        "request_bytes": 5, "response_bytes": 7, "spilled": False, "retries": 0, "pool": "web",
+        "request_bytes": 5, "response_bytes": 7, "spilled": False, "spread": False, "queued_ms": 0,
+        "retries": 0, "route": None, "pool": "web",
         "backend": "a", "request_id": backend.requests[0]["X-Request-Id"], "failure": None}
     assert path.stat().st_mode & 0o007 == 0
 

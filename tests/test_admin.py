@@ -420,4 +420,4 @@ def test_clients_that_do_not_read_hold_bounded_memory(lab, io):
     assert len(proxy.members()) == 20000
     with pytest.raises((Truncated, ConnectionResetError)):
         stalled[0].read_body()
-    assert stalled[-1].read_body().endswith(b'backend="member-19999"} 0\n')
+    assert b'connects_total{pool="web",backend="member-19999"} 0\n' in stalled[-1].read_body()

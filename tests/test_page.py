@@ -151,6 +151,16 @@ def test_a_lookup_shows_the_order_and_stays_current(lab, page):
     assert page.each("#order .chosen") == [order[1]]
 
 
+def test_a_pasted_url_is_explained(lab, page):
+    route = {"name": "api", "path_prefix": "/api", "strip_prefix": True, "key": "query:k", "pool": "web"}
+    proxy = lab.proxy(lab.backends(3), routes=[route])
+    page.open(proxy)
+    page.type("#key", "http://site.test/api/x?k=%3Cb%3E")
+    page.wait_for("#verdict", [f"Goes to {proxy.owners(['<b>'])['<b>']}, its owner."])
+    [text] = page.each("#explanation")
+    assert text.startswith("Route api") and "gets /x?k=%3Cb%3E; the key is <b>, from query:k." in text
+
+
 def test_markup_stays_text(lab, page):
     [backend] = lab.backends(1)
     proxy = lab.proxy([backend.member(name=MARKUP)], {"key": "query:k", "show_keys": True})

@@ -9,10 +9,11 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 
-from harness import Lab, wait_until
+from harness import Client, Lab, wait_until
 
 KEY_COUNT = 10_000
 WEIGHTS = [1, 3, 2, 1, 5, 2]
@@ -105,15 +106,20 @@ def start_nginx_balancer(lab, port, case, members):
     start_nginx(lab, port, f"""
         upstream pool {{ hash {case.hashing} consistent; {servers} keepalive 16; }}
         server {{
-            listen 127.0.0.1:{port};
+            listen 127.0.0.1:{port}; set_real_ip_from 127.0.0.1; real_ip_header X-Forwarded-For;
             location / {{ proxy_pass http://pool; proxy_http_version 1.1; proxy_set_header Connection ""; }}
         }}
     """)
 
 
-def start_haproxy_balancer(lab, port, case, members):
+def start_haproxy_balancer(lab, port, case, members, protocol="http1"):
+    options = " proto h2" if protocol == "http2" else ""
+    if "tls" in protocol:
+        both = lab.folder / "both.pem"
+        both.write_text("".join(Path(lab.certificate[part]).read_text() for part in ("cert", "key")))
+        options = f" ssl crt {both} alpn h2"
     lines = [
-        "global", "nbthread 1", "maxconn 100", "listen pool", "mode http", f"bind 127.0.0.1:{port}",
+        "global", "nbthread 1", "maxconn 100", "listen pool", "mode http", f"bind 127.0.0.1:{port}{options}",
         "timeout connect 20s", "timeout client 20s", "timeout server 20s", "http-reuse always",
         "http-request set-src hdr(X-Forwarded-For)", f"balance {case.hashing}", "hash-type consistent",
     ]
@@ -170,3 +176,36 @@ def test_route_agrees(lab, peer):
 def test_a_running_proxy_agrees(lab, peer):
     proxy = lab.start(peer.config(peer.members))
     assert peer.disagreements(ask(proxy.port, peer.case.key, peer.keys)) == []
+
+
+def odd_requests():
+    chance = random.Random(2)
+    for number, address in enumerate(make_keys("client_ip")[:400]):
+        value = f"{number}{chance.choice(['', '%41', '%20b', '+c', '=d', ';e'])}"
+        query = chance.choice(["id={}", "a=1&id={}&id=2", "ID={0}x&id={0}", "id&xid=1&id={}",
+                               "%69d=1&id={}"]).format(value)
+        host = chance.choice(["site.test", "Site.test:8080", "site.test:80", "site.test:443"])
+        yield f"/{number}/%7Ea?{query}", {"Host": host, "X-Forwarded-For": address}
+
+
+@pytest.mark.parametrize("algorithm, hashing, key, protocol", [
+    ("nginx", "$binary_remote_addr", "binary_client_ip", "http1"),
+    ("nginx", "$arg_id", "arg:id", "http1"),
+    ("haproxy", "url_param id", "raw_query:id", "http1"),
+    *[("haproxy", hashing, key, protocol)
+      for hashing, key in [("uri", "haproxy_uri"), ("uri whole", "haproxy_uri:whole")]
+      for protocol in ["http1", "http2", "http2+tls"]],
+])
+def test_keys_that_are_particular_to_a_balancer_agree(lab, algorithm, hashing, key, protocol):
+    case = Case(algorithm, hashing, key)
+    members, port = start_backends(lab, case), lab.port()
+    if algorithm == "nginx":
+        start_nginx_balancer(lab, port, case, members)
+    else:
+        start_haproxy_balancer(lab, port, case, members, protocol)
+    proxy = lab.start(Peer(case, members, [], []).config(members), protocol)
+    with Client(port, protocol, authority=lab.authority) as theirs, proxy.client() as ours:
+        answers = [(request, theirs.get(*request).text, ours.get(*request).text)
+                   for request in odd_requests()]
+    assert [answer for answer in answers if answer[1] != answer[2]] == []
+    assert len({answer[1] for answer in answers}) == len(members)

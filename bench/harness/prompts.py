@@ -93,8 +93,8 @@ class Trial:
     async def _ask(self, port: int, number: int) -> float:
         """Returns the time from when the request was due to its first token."""
         chat = self._chats[number]
-        async with asking(port, f"POST /{number} HTTP/1.1", self._bodies[number]) as (status,
-                                                                                                      rest):
+        line = f"POST /{number} HTTP/1.1"
+        async with asking(port, line, self._bodies[number]) as (status, rest):
             await rest.read(1)
             seen = self._now()
             await rest.read()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program, run
-from .traffic import KIB, MIB, PREFIXES_PER_HOST, TLS_CIPHER, TLS_GROUP, Traffic, route
+from .traffic import KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, TLS_CIPHER, TLS_GROUP, Traffic, regexes, route
 
 MAX_CONNECTIONS = 6000
 
@@ -85,6 +85,8 @@ class Ringway(Proxy):
             f'[admin]\nlisten = "{HOST}:{job.admin_port}"',
             *(f'[[routes]]\nhost = "{host}"\npath_prefix = "{prefix}"\npool = "web"'
               for host, prefix in map(route, range(traffic.routes))),
+            *(f"[[routes]]\npath_regex = '{regex}'\npool = 'web'" for regex in regexes(traffic)),
+            *self._rule(traffic),
             f'[pools.web]\nkey = "{self.key or key}"',
             when(traffic.protocol == "grpc", 'protocol = "http2"'),
             "backends = [",
@@ -94,6 +96,18 @@ class Ringway(Proxy):
             *self.pool_lines,
         ]
         return [self.program, "run", job.write("ringway.toml", lines)]
+
+    @staticmethod
+    def _rule(traffic: Traffic) -> list[str]:
+        start = '[[routes]]\npool = "web"'
+        return {
+            "limit": [start, f'rate_limit = {{ rate = "{RATE_LIMIT}/s", key = "header:X-User-Id" }}'],
+            "templates": [start, 'request_headers.set.X-Real-IP = "${client_ip}"',
+                          'request_headers.set.X-Original-Uri = "${uri}"',
+                          'request_headers.set.X-Tenant = "${host}/${header:X-User-Id}"',
+                          'response_headers.set.X-Path = "${path}"'],
+            "fixed": ["[[routes]]", f'respond = {{ body = "{"x" * traffic.body}" }}'],
+        }.get(traffic.rule, [])
 
 
 @dataclass(frozen=True)
@@ -108,7 +122,8 @@ class HAProxy(Proxy):
         balance = {"header": "hdr(X-User-Id)", "cookie": "hash req.cook(session)", "path": "uri path-only"}
         grpc = when(traffic.protocol == "grpc", "proto h2")
         tls = f"ssl crt {job.certificate()} curves {TLS_GROUP}" if traffic.tls else ""
-        routes = job.write("routes.map", ["".join(route(i)) + " web" for i in range(traffic.routes)])
+        patterns = ["".join(route(i)) for i in range(traffic.routes)] + regexes(traffic)
+        routes = job.write("routes.map", [f"{pattern} web" for pattern in patterns])
         lines = [
             "global",
             "  nbthread 1",
@@ -127,7 +142,9 @@ class HAProxy(Proxy):
             when(traffic.is_bulk, f"  option splice-{'request' if traffic.upload else 'response'}"),
             "frontend clients",
             f"  bind {HOST}:{job.port} {tls} {when(traffic.protocol == 'http2', 'alpn h2')} {grpc}",
-            f"  use_backend %[base,map_beg({routes})]" if traffic.routes else "  default_backend web",
+            *(f"  {line}" for line in self._rule(traffic)),
+            f"  use_backend %[base,map_beg({routes})]" if traffic.routes else
+            f"  use_backend %[path,map_reg({routes})]" if regexes(traffic) else "  default_backend web",
             "backend web",
             f"  balance {balance[traffic.key]}",
             "  hash-type consistent",
@@ -139,6 +156,20 @@ class HAProxy(Proxy):
         ]
         return ["haproxy", "-db", "-f", job.write("haproxy.cfg", lines)]
 
+    @staticmethod
+    def _rule(traffic: Traffic) -> list[str]:
+        return {
+            "limit": ["stick-table type string len 16 size 100k expire 10s store http_req_rate(1s)",
+                      "http-request track-sc0 req.hdr(X-User-Id)",
+                      f"http-request deny deny_status 429 if {{ sc_http_req_rate(0) gt {RATE_LIMIT} }}"],
+            "templates": ["http-request set-header X-Real-IP %[src]",
+                          "http-request set-header X-Original-Uri %[pathq]",
+                          "http-request set-header X-Tenant %[req.hdr(Host)]/%[req.hdr(X-User-Id)]",
+                          "http-request set-var(txn.path) path",
+                          "http-response set-header X-Path %[var(txn.path)]"],
+            "fixed": [f"http-request return content-type text/plain string {'x' * traffic.body}"],
+        }.get(traffic.rule, [])
+
 
 @dataclass(frozen=True)
 class Nginx(Proxy):
@@ -149,7 +180,7 @@ class Nginx(Proxy):
         key = {"header": "$http_x_user_id", "cookie": "$cookie_session", "path": "$uri"}[traffic.key]
         temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         lines = [
-            "daemon off; worker_processes 1; error_log stderr; pid nginx.pid;",
+            "daemon off; worker_processes 1; error_log stderr; pid nginx.pid; pcre_jit on;",
             f"events {{ worker_connections {2 * MAX_CONNECTIONS}; multi_accept on; }}",
             "http {",
             *(f"  {kind}_temp_path nginx-{kind};" for kind in temporary),
@@ -163,6 +194,7 @@ class Nginx(Proxy):
             "    keepalive 4096; keepalive_requests 1000000000;",
             "  }",
             *self._forwarding(traffic),
+            *self._rule(traffic),
             *self.http_lines,
             *self._servers(job),
             "}",
@@ -194,13 +226,26 @@ class Nginx(Proxy):
         ]
 
     @staticmethod
+    def _rule(traffic: Traffic) -> list[str]:
+        return {
+            "limit": [f"  limit_req_zone $http_x_user_id zone=users:10m rate={RATE_LIMIT}r/s;",
+                      "  limit_req zone=users burst=1000 nodelay;"],
+            "templates": ["  proxy_set_header X-Real-IP $remote_addr;",
+                          "  proxy_set_header X-Original-Uri $request_uri;",
+                          "  proxy_set_header X-Tenant $host/$http_x_user_id;", "  add_header X-Path $uri;"],
+        }.get(traffic.rule, [])
+
+    @staticmethod
     def _servers(job: Job) -> Iterator[str]:
         traffic = job.traffic
         action = "grpc_pass grpc://web;" if traffic.protocol == "grpc" else "proxy_pass http://web;"
+        if traffic.rule == "fixed":
+            action = f"return 200 {'x' * traffic.body};"
         yield (
             f"  server {{ listen {HOST}:{job.port} default_server backlog=4096 "
             f"{when(traffic.tls, 'ssl')} {when(traffic.is_http2, 'http2')};\n"
-            f"    location / {{ {'return 404;' if traffic.routes else action} }} }}"
+            + "".join(f"    location ~ {regex} {{ {action} }}\n" for regex in regexes(traffic))
+            + f"    location / {{ {'return 404;' if traffic.routes or regexes(traffic) else action} }} }}"
         )
         for first in range(0, traffic.routes, PREFIXES_PER_HOST):
             yield f"  server {{ listen {HOST}:{job.port}; server_name {route(first)[0]};"

@@ -7,7 +7,9 @@ from .generators import Generator, H2load, Own, Wrk
 from .machine import LOAD_CPUS, PROXY_CPUS
 from .proxies import PEERS, RELAY, RINGWAY, Proxy, Ringway
 from .traffic import KIB, MIB, Traffic
-from .trials import Result, Trial, measure_idle_cpu, measure_idle_memory, measure_load, measure_spread
+from .trials import (
+    Result, Trial, measure_answers, measure_idle_cpu, measure_idle_memory, measure_load, measure_spread,
+)
 
 BALANCERS = (RINGWAY, *PEERS)
 WITH_RELAY = (*BALANCERS, RELAY)
@@ -49,6 +51,11 @@ ROWS = (
         Traffic("grpc", connections=16, streams=16, body=128, upload=128), BALANCERS, H2load),
     Row("backends", "1,000 backends", Traffic(backends=1000), BALANCERS),
     Row("routes", "500 routes: 50 hosts of 10 prefixes", Traffic(routes=500), BALANCERS),
+    Row("regexes", "200 regex routes", Traffic(rule="regexes"), BALANCERS),
+    Row("rate-limit", "a rate limit for each of 4,096 keys", Traffic(rule="limit"), BALANCERS),
+    Row("templates", "four fields from templates", Traffic(rule="templates"), BALANCERS),
+    Row("fixed-response", "a fixed response of 64 bytes", Traffic(rule="fixed", body=64), BALANCERS, Own,
+        measure_answers),
     Row("handshake", "a full TLS handshake per request, 16 at once",
         Traffic(tls=True, connections=16, reconnect=True), BALANCERS, Own),
     Row("fixed-rate", "p99 at half the better peer's highest rate", generator=Own, cost="p99_us",

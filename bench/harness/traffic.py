@@ -12,6 +12,8 @@ KEY_COUNT = 4096
 TLS_CIPHER = "TLS_AES_128_GCM_SHA256"
 TLS_GROUP = "X25519"
 PREFIXES_PER_HOST = 10
+REGEX_ROUTES = 200
+RATE_LIMIT = 1_000_000  # A second, for each key: it is kept, and never reached.
 
 BROWSER_FIELDS = (
     "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) "
@@ -46,6 +48,7 @@ class Traffic:
     cookie_bytes: int = 0
     backends: int = 8
     routes: int = 0
+    rule: Literal["", "regexes", "limit", "templates", "fixed"] = ""  # What more the proxy is to do.
     names: str = ""  # What ringway's backends' names start with, to fix its ring. By default their addresses.
 
     @property
@@ -68,7 +71,17 @@ def route(number: int) -> tuple[str, str]:
     return f"site{site}.example.com", f"/section{section}/"
 
 
+def regexes(traffic: Traffic) -> list[str]:
+    """Half are anchored at the start, and half only at the end."""
+    return [rf"/files/[a-z]+-[0-9]+\.type{number}$" if number % 2
+            else f"^/service{number}/v[0-9]+/[a-z]+/[0-9]+$"
+            for number in range(REGEX_ROUTES if traffic.rule == "regexes" else 0)]
+
+
 def path(traffic: Traffic, key: int) -> str:
+    if traffic.rule == "regexes":
+        number = key % REGEX_ROUTES
+        return f"/catalog/files/item-{key}.type{number}" if number % 2 else f"/service{number}/v2/items/{key}"
     if traffic.protocol == "grpc":
         return f"/shop.Catalog/Method{key}"
     return f"{route(key % traffic.routes)[1] if traffic.routes else '/catalog/'}items/{key}"

@@ -12,7 +12,7 @@ from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 
 from .backends import Backends, start_backends
-from .generators import Generator, send_counted, send_one_key
+from .generators import Generator, Own, send_counted, send_one_key
 from .machine import (
     HOST, PATIENCE_SECONDS, Failure, Process, beside_proxy, connections_accepted, idle_seconds,
 )
@@ -22,6 +22,7 @@ from .traffic import KEY_COUNT, Traffic, head
 WARM_UP_SECONDS = 0.15
 IDLE_SECONDS = 2  # A whole number of probe intervals.
 IDLE_CONNECTIONS = 4000
+ANSWERS_PER_SECOND = 80_000  # Roughly, so that a trial takes about its time.
 
 
 @dataclass
@@ -47,7 +48,7 @@ class Trial:
         with start_backends(self.folder, self.traffic) as backends:
             ports = backends.each("port")
             with self.proxy.start(self.folder, self.traffic, ports, self.cpus) as (proxy, job):
-                if not isinstance(self.proxy, Relay):
+                if not isinstance(self.proxy, Relay) and self.traffic.rule != "fixed":
                     send_one_key(job, 4)
                     if max(backends.each("requests")) != 4:
                         raise Failure("the requests for one key did not all reach one backend")
@@ -135,6 +136,20 @@ def measure_load(trial: Trial) -> Result:
         "p50_us": seen.p50_us, "p99_us": seen.p99_us,
     }
     return Result(figures, seen.errors, faults)
+
+
+def measure_answers(trial: Trial) -> Result:
+    """For responses that no backend could count: the CPU for a set number of them."""
+    count = round(ANSWERS_PER_SECOND * trial.seconds)
+    with trial.started() as (backends, proxy, job):
+        send_counted(job, range(KEY_COUNT))
+        before = proxy.cpu().seconds
+        generator = Own(job, range(KEY_COUNT), requests=count)
+        with generator.process:
+            seen = generator.finish()
+        cpu_us = 1e6 * (proxy.cpu().seconds - before) / count
+        faults = seen.faults + ["a backend got requests"] * bool(backends.total("requests"))
+    return Result({"per_cpu_second": 1e6 / cpu_us, "cpu_us": cpu_us}, seen.errors, faults)
 
 
 def measure_idle_cpu(trial: Trial) -> Result:

@@ -5,13 +5,13 @@ BUILD_PACKAGES=(
     gcc g++ libc6-dev meson ninja-build pkgconf
     dpkg-dev # Without it, Meson installs the library to lib64, where Debian does not look.
     libuv1-dev liburing-dev libxxhash-dev zlib1g-dev libtomlplusplus-dev libjansson-dev libsimdjson-dev
-    libssl-dev libnghttp2-dev libc-ares-dev libcurl4-openssl-dev libzookeeper-mt-dev
+    libpcre2-dev libssl-dev libnghttp2-dev libc-ares-dev libcurl4-openssl-dev libzookeeper-mt-dev
 )
 
 # The same, for other distributions.
 BUILD_NEEDS="C and C++17 compilers, Meson 1.0, pkg-config, and the development files of
-libuv 1.44, liburing 2.3, llhttp 9.2.1, xxHash 0.8, zlib, toml++ 3.3, Jansson, simdjson 3, OpenSSL 3, nghttp2
-and c-ares 1.18, or later versions. libcurl and libzookeeper are optional, for discovery."
+libuv 1.44, liburing 2.3, llhttp 9.2.1, xxHash 0.8, zlib, toml++ 3.3, Jansson, simdjson 3, PCRE2 10.34,
+OpenSSL 3, nghttp2 and c-ares 1.18, or later versions. libcurl and libzookeeper are optional, for discovery."
 
 LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
 

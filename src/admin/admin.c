@@ -16,12 +16,15 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "health/monitor.h"
+#include "proxy/explain.h"
+#include "route/query.h"
 
 /* Valid while the head is being reported. */
 struct request {
     const struct head *head;
     struct admin_view view;
     struct slice pool, backend, key; /* Decoded, from the path or the query. Empty if not given. */
+    struct question question;
 };
 
 struct path_rule {
@@ -162,6 +165,27 @@ static void serve_route(struct call *call, const struct request *request) {
         call_refuse(call, 400, "give a key with key=KEY");
 }
 
+/* A pool's fields may hold its credentials, so those take the token. */
+static void serve_explanation(struct call *call, const struct request *request) {
+    struct question question = request->question;
+    question.hides_secrets = !bearer_token(request->head).length;
+    if (!question.hides_secrets && !admit_token(call, request))
+        return;
+    struct plan plan = {0};
+    const char *problem = "give a URL with url=URL";
+    json_t *answer =
+        question.url.length ? explain_request(request->view.routing, &question, &plan, &problem) : NULL;
+    if (answer && explanation_has_order(answer)) {
+        struct admin_pool pool = call->host->pool(plan.destination->pool);
+        json_object_update_missing_new(answer, lookup_route(&pool, buffer_bytes(&plan.key.bytes), false));
+    }
+    plan_free(&plan);
+    if (answer)
+        call_answer_json(call, answer);
+    else
+        call_refuse(call, 400, "%s", problem);
+}
+
 static void serve_ring(struct call *call, const struct request *request) {
     struct admin_pool pool;
     if (find_pool(call, request, &pool))
@@ -231,14 +255,30 @@ static struct slice decode(char **room, struct slice text, bool plus_is_space) {
     return slice_between(start, *room);
 }
 
+/* Returns whether the query has it. */
+static bool read_parameter(const struct request *request, const char *name, struct slice *value,
+                           char **room) {
+    struct slice found;
+    bool is_given = query_find(query_of(request->head->target), slice_of(name), NAME_EXACT, &found);
+    *value = is_given ? decode(room, found, true) : SLICE_EMPTY;
+    return is_given;
+}
+
 static void read_query(struct request *request, char *room) {
-    struct slice query = request->head->target;
-    for (slice_split(&query, '?'); query.length;) {
-        struct slice value = slice_split(&query, '&'), name = slice_split(&value, '=');
-        if (slice_equals(name, SLICE("pool")) && !request->pool.length)
-            request->pool = decode(&room, value, true);
-        else if (slice_equals(name, SLICE("key")) && !request->key.length)
-            request->key = decode(&room, value, true);
+    struct question *question = &request->question;
+    struct slice line, version;
+    read_parameter(request, "pool", &request->pool, &room);
+    read_parameter(request, "key", &request->key, &room);
+    read_parameter(request, "url", &question->url, &room);
+    read_parameter(request, "method", &question->method, &room);
+    read_parameter(request, "client", &question->client, &room);
+    question->has_body = read_parameter(request, "body", &question->body, &room);
+    question->is_http2 =
+        read_parameter(request, "http", &version, &room) && slice_equals(version, SLICE("2"));
+    for (struct slice rest = query_of(request->head->target);
+         query_find(rest, SLICE("header"), NAME_EXACT, &line);) {
+        rest = slice_between(slice_end(line), slice_end(rest));
+        question_add_field(question, decode(&room, line, true));
     }
 }
 
@@ -269,11 +309,17 @@ static const struct path_rule *read_target(struct request *request, char *room) 
         {0},
     };
     static const struct path_rule rules[] = {
-        {"/", false, serve_root},           {"/status", false, serve_status},
-        {"/metrics", false, serve_metrics}, {"/route", false, serve_route},
-        {"/ring", false, serve_ring},       {"/history", false, serve_history},
-        {"/healthz", false, serve_health},  {"/readyz", false, serve_readiness},
-        {"/reload", true, serve_reload},    {0},
+        {"/", false, serve_root},
+        {"/status", false, serve_status},
+        {"/metrics", false, serve_metrics},
+        {"/route", false, serve_route},
+        {"/ring", false, serve_ring},
+        {"/history", false, serve_history},
+        {"/healthz", false, serve_health},
+        {"/readyz", false, serve_readiness},
+        {"/reload", true, serve_reload},
+        {"/explain", false, serve_explanation},
+        {0},
     };
     struct slice path = head_path(request->head);
     if (slice_starts_with(path, SLICE("/pools/")))

@@ -4,7 +4,7 @@
 
 #include "discovery/membership.h"
 #include "http/client.h"
-#include "pool/pool.h"
+#include "proxy/routing.h"
 
 struct admin_pool {
     const struct pool_config *config;
@@ -17,6 +17,7 @@ struct admin_pool {
 /* The server as it is now. What it points to is valid until the loop next runs. */
 struct admin_view {
     const struct config *config;
+    const struct routing *routing;
     const char *token; /* NULL if there is none. */
     const char *io;
     uint64_t uptime_ms;

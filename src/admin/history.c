@@ -6,7 +6,7 @@
 
 enum { STEP_MS = 2000, STEPS = 150 };
 
-enum rate { REQUESTS, ERRORS, SPILLED, RATES };
+enum measure { REQUESTS, ERRORS, SPILLED, RATES };
 
 struct record {
     struct list link;

@@ -6,6 +6,7 @@
 /* What a family has series for, and so which struct its offset is in. */
 enum scope {
     SERVER,    /* struct report */
+    ROUTE,     /* struct route_report */
     POOL,      /* struct pool_report */
     DISCOVERY, /* The same, for the pools that have a source. */
     BACKEND,   /* struct backend_report */
@@ -16,7 +17,7 @@ enum scope {
 struct series {
     struct buffer *out;
     const char *name;
-    const char *pool, *backend; /* NULL outside their scope. */
+    const char *pool, *backend, *route; /* NULL outside their scope. */
 };
 
 struct label {
@@ -50,7 +51,8 @@ static void add_line(const struct series *series, const char *suffix, struct lab
     struct buffer *out = series->out;
     buffer_append(out, slice_of(series->name));
     buffer_append(out, slice_of(suffix));
-    const struct label labels[] = {{"pool", series->pool}, {"backend", series->backend}, first, second};
+    const struct label labels[] = {
+        {"route", series->route}, {"pool", series->pool}, {"backend", series->backend}, first, second};
     size_t written = 0;
     for (size_t i = 0; i < COUNT_OF(labels); i++)
         if (labels[i].value)
@@ -209,6 +211,11 @@ static const struct family families[] = {
     {"ringway_log_dropped_lines_total", "counter", "Log lines lost to a full queue or a failed write.",
      write_dropped_lines, SERVER, 0},
 
+    {"ringway_route_responses_total", "counter", "Responses to the requests of the routes of this name.",
+     write_classes, ROUTE, offsetof(struct route_report, responses)},
+    {"ringway_route_rate_limited_total", "counter", "Requests that their rate limit refused.", write_count,
+     ROUTE, offsetof(struct route_report, limited)},
+
     {"ringway_pool_info", "gauge", "How the pool places keys.", write_placement, POOL, 0},
     {"ringway_pool_requests_total", "counter", "Requests routed to the pool.", write_count,
      OF_POOL(requests)},
@@ -292,7 +299,7 @@ static void write_series(struct series series, const struct family *family, cons
 /* Writes the family's series for the pool or backend at the cursor, and moves on. */
 static void write_in_pool(struct buffer *out, const struct family *family, const struct pool_report *pool,
                           struct report_cursor *cursor) {
-    struct series series = {out, family->name, pool->name, NULL};
+    struct series series = {.out = out, .name = family->name, .pool = pool->name};
     bool is_of_backends = family->scope == BACKEND || (family->scope == PROMPTS && pool->places_prompts);
     if (is_of_backends && cursor->backend < pool->backend_count) {
         const struct backend_report *backend = &pool->backends[cursor->backend++];
@@ -306,6 +313,12 @@ static void write_in_pool(struct buffer *out, const struct family *family, const
     cursor->backend = 0;
 }
 
+static void write_routes(struct buffer *out, const struct family *family, const struct report *report) {
+    for (const struct route_report *route = report->routes; route < report->routes + report->route_count;
+         route++)
+        write_series((struct series){.out = out, .name = family->name, .route = route->name}, family, route);
+}
+
 static bool write_metrics(struct buffer *out, const struct report *report, struct report_cursor *cursor) {
     const struct family *family = &families[cursor->section];
     if (cursor->pool == 0 && cursor->backend == 0)
@@ -313,10 +326,12 @@ static bool write_metrics(struct buffer *out, const struct report *report, struc
                       family->type);
     if (family->scope == SERVER)
         write_series((struct series){.out = out, .name = family->name}, family, report);
+    else if (family->scope == ROUTE)
+        write_routes(out, family, report);
     else if (cursor->pool < report->pool_count)
         write_in_pool(out, family, &report->pools[cursor->pool], cursor);
 
-    if (family->scope == SERVER || cursor->pool == report->pool_count)
+    if (family->scope == SERVER || family->scope == ROUTE || cursor->pool == report->pool_count)
         *cursor = (struct report_cursor){.section = cursor->section + 1};
     return cursor->section < COUNT_OF(families);
 }

@@ -130,13 +130,28 @@ static void note_pool(struct report *report, struct pool_report *noted, const st
     note_backends(report, noted, pool);
 }
 
+static void note_routes(struct report *report, const struct routing *routing) {
+    report->regex_mode = regex_list_mode(routing->config->regexes);
+    report->route_count = routing->named_count;
+    report->routes = keep_array(report, report->route_count, sizeof *report->routes);
+    for (size_t i = 0; i < report->route_count; i++) {
+        const struct route_counts *counts = routing->named[i].tally->threads;
+        report->routes[i].name = keep_text(report, routing->named[i].route->name);
+        report->routes[i].limited = COUNTER_SUM(counts, limited);
+        for (size_t j = 0; j < STATUS_CLASSES; j++)
+            report->routes[i].responses[j] = COUNTER_SUM(counts, responses[j]);
+    }
+}
+
 static struct report *note_server(const struct admin_host *host) {
     struct report *report = memory_new(1, sizeof *report);
     struct admin_view *server = &report->server;
     *report = (struct report){.references = 1, .server = host->view(), .worker_count = thread_count - 1};
     report->pool_count = server->config->pools.count;
     report->error_lines_dropped = log_dropped();
+    note_routes(report, server->routing);
     server->config = NULL;
+    server->routing = NULL;
     server->token = NULL;
     server->unready = keep_text(report, server->unready);
     server->last_error = keep_text(report, server->last_error);

@@ -60,11 +60,19 @@ struct pool_report {
     uint64_t shares_signature; /* Equal signatures mean equal shares. */
 };
 
+struct route_report {
+    const char *name;
+    uint64_t responses[STATUS_CLASSES], limited;
+};
+
 struct report {
     size_t references;
     size_t size; /* Roughly, in bytes. */
     struct arena arena;
-    struct admin_view server; /* Without its config and its token. */
+    struct admin_view server; /* Without its config, routing and token. */
+    const char *regex_mode;
+    struct route_report *routes;
+    size_t route_count;
     uint64_t error_lines_dropped;
     uint64_t *worker_connections;
     unsigned worker_count;

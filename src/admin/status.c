@@ -24,6 +24,7 @@ static json_t *describe_server(const struct report *report) {
     json_object_set_new(object, "version", text_json(RINGWAY_VERSION));
     json_object_set_new(object, "uptime_seconds", count_json(server->uptime_ms / 1000));
     json_object_set_new(object, "io", text_json(server->io));
+    json_object_set_new(object, "regex", text_json(report->regex_mode));
     json_object_set_new(object, "workers", count_json(report->worker_count));
     json_object_set_new(object, "unready", text_json(server->unready));
     json_object_set_new(object, "config", config);

@@ -165,7 +165,15 @@ bool ip_parse(struct ip *ip, struct slice text) {
     return true;
 }
 
-static bool ip_is_v4(const struct ip *ip) {
+struct ip ip_first_bits(const struct ip *ip, unsigned count) {
+    struct ip first = {0};
+    memcpy(first.bytes, ip->bytes, count / 8);
+    if (count % 8)
+        first.bytes[count / 8] = ip->bytes[count / 8] & (uint8_t)(0xff00 >> count % 8);
+    return first;
+}
+
+bool ip_is_v4(const struct ip *ip) {
     return memcmp(ip->bytes, mapped_prefix, sizeof mapped_prefix) == 0;
 }
 

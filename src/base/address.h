@@ -51,6 +51,9 @@ struct cidr {
 struct ip ip_from_v4(const void *four_bytes);
 struct ip ip_from_socket(const union socket_address *socket);
 bool ip_parse(struct ip *ip, struct slice text);
+bool ip_is_v4(const struct ip *ip);
+/* With all later bits zero. */
+struct ip ip_first_bits(const struct ip *ip, unsigned count);
 bool ip_is_loopback(const struct ip *ip);
 /* Needs IP_TEXT_SIZE bytes. A mapped address is written as IPv4. */
 char *put_ip(char *out, const struct ip *ip);

@@ -36,6 +36,11 @@ static inline void buffer_append(struct buffer *buffer, struct slice bytes) {
         buffer_commit(buffer, put_slice(buffer_reserve(buffer, bytes.length), bytes));
 }
 
+/* Keeps the first `length` bytes. */
+static inline void buffer_truncate(struct buffer *buffer, size_t length) {
+    buffer->end = buffer->start + (uint32_t)length;
+}
+
 /* Moves the contents out, and leaves the buffer empty. */
 static inline struct buffer buffer_take(struct buffer *buffer) {
     struct buffer taken = *buffer;

@@ -11,3 +11,8 @@ bool is_target(struct slice text);
 bool is_host_value(struct slice text);
 /* A Host without its port. */
 struct slice host_name(struct slice host);
+
+/* "example.com." and "example.com" are one name. */
+static inline struct slice without_final_dot(struct slice name) {
+    return name.length && slice_end(name)[-1] == '.' ? slice_first(name, name.length - 1) : name;
+}

@@ -1,8 +1,7 @@
 /* The subcommands. Each returns the program's exit status. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "proxy/explain.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -13,8 +12,11 @@ struct arguments {
     const char *pool, *keys_path; /* NULL if not given. */
     size_t next;
     bool json;
+    struct question question;
+    const char *data; /* As given to -d. */
 };
 
 int command_check(const struct arguments *arguments);
 int command_route(const struct arguments *arguments);
+int command_explain(const struct arguments *arguments);
 int command_diff(const struct arguments *arguments);

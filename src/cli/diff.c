@@ -21,14 +21,17 @@ struct diff {
     size_t count;
 };
 
+/* A sticky cookie has the value that it had as a plain one. */
+static struct value_source as_plain(struct value_source source) {
+    source.kind = source.kind == FROM_STICKY ? FROM_COOKIE : source.kind;
+    return source;
+}
+
 static bool same_source(const struct key_source *a, const struct key_source *b) {
     bool same = a->parts.count == b->parts.count;
     for (size_t i = 0; same && i < a->parts.count; i++) {
-        const struct key_part *x = &a->parts.items[i], *y = &b->parts.items[i];
-        /* A sticky cookie has the value that it had as a plain one. */
-        same = (x->kind == KEY_STICKY ? KEY_COOKIE : x->kind) ==
-                   (y->kind == KEY_STICKY ? KEY_COOKIE : y->kind) &&
-               x->number == y->number && slice_equals(x->name, y->name);
+        struct value_source x = as_plain(a->parts.items[i]), y = as_plain(b->parts.items[i]);
+        same = key_source_equals(&(struct key_source){{&x, 1}}, &(struct key_source){{&y, 1}});
     }
     return same;
 }
@@ -45,6 +48,11 @@ static void add_note(struct pool_diff *pool, json_t *note) {
 static void compare_settings(struct pool_diff *pool, const struct pool_config *old,
                              const struct pool_config *new, bool keys_given) {
     size_t shared = 0;
+    if (!old->keys.count && !new->keys.count) {
+        pool->same_keys = true;
+        add_note(pool, json_string("the pool has no key, so these are only shares of its weight"));
+        return;
+    }
     while (shared < SMALLER(old->keys.count, new->keys.count) &&
            same_source(&old->keys.items[shared], &new->keys.items[shared]))
         shared++;

@@ -14,6 +14,7 @@ struct command {
     const char *name, *synopsis, *summary, *details;
     const char *options; /* The letters, from `options` below, of those that it takes. */
     size_t least_operands, most_operands;
+    const char *needs; /* If it is more than a config file. */
     int (*run)(const struct arguments *arguments);
 };
 
@@ -56,6 +57,23 @@ static const struct command commands[] = {
         .run = command_route,
     },
     {
+        .name = "explain",
+        .synopsis = "CONFIG URL [-X METHOD] [-H FIELD]... [-d DATA] [--client IP] [--http2] [--json]",
+        .summary = "Prints what would become of a request: its route, its key and its backends.",
+        .details =
+            "  -X, --request METHOD  by default GET, or POST with -d\n"
+            "  -H, --header FIELD    a field, as in \"Cookie: tier=gold\"\n"
+            "  -d, --data DATA       the body; @FILE reads it from a file, and @- from standard input\n"
+            "  --client IP           the address that connects, by default 127.0.0.1\n"
+            "  --http2               the client speaks HTTP/2\n"
+            "  --json                print one JSON object\n",
+        .options = "XHdc2j",
+        .least_operands = 2,
+        .most_operands = 2,
+        .needs = "a config file and a URL",
+        .run = command_explain,
+    },
+    {
         .name = "diff",
         .synopsis = "OLD NEW [--pool POOL] [--keys FILE] [--json]",
         .summary = "Prints the share of keys that a change of config moves, and where to.",
@@ -66,18 +84,18 @@ static const struct command commands[] = {
         .options = "pkj",
         .least_operands = 2,
         .most_operands = 2,
+        .needs = "two config files",
         .run = command_diff,
     },
 };
 
 static const struct option options[] = {
-    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'V'},
-    {"json", no_argument, NULL, 'j'},
-    {"pool", required_argument, NULL, 'p'},
-    {"next", required_argument, NULL, 'n'},
-    {"keys", required_argument, NULL, 'k'},
-    {0},
+    {"help", no_argument, NULL, 'h'},          {"version", no_argument, NULL, 'V'},
+    {"json", no_argument, NULL, 'j'},          {"pool", required_argument, NULL, 'p'},
+    {"next", required_argument, NULL, 'n'},    {"keys", required_argument, NULL, 'k'},
+    {"request", required_argument, NULL, 'X'}, {"header", required_argument, NULL, 'H'},
+    {"data", required_argument, NULL, 'd'},    {"client", required_argument, NULL, 'c'},
+    {"http2", no_argument, NULL, '2'},         {0},
 };
 
 static const struct command *find_command(const char *name) {
@@ -108,19 +126,23 @@ static int point_to_help(const struct command *command) {
     if (command)
         fprintf(stderr, "Usage: ringway %s %s\n", command->name, command->synopsis);
     else
-        fputs("The commands are run, check, route and diff. Try 'ringway --help'.\n", stderr);
+        fputs("The commands are run, check, route, explain and diff. Try 'ringway --help'.\n", stderr);
     return EXIT_USAGE;
 }
 
 /* Returns false after a complaint. */
-static bool take_option(struct arguments *arguments, const struct command *command,
-                        const struct option *option) {
+static bool take_option(struct arguments *arguments, const struct command *command, int letter) {
+    const struct option *option = options;
+    while (option->val != letter)
+        option++;
     uint64_t number = 0;
     if (!command || !strchr(command->options, option->val))
         return complain("%s takes no --%s", command ? command->name : "a call with no command first",
                         option->name);
     if (option->val == 'n' && !slice_to_number(slice_of(optarg), &number))
         return complain("--next needs a whole number, not \"%s\"", optarg);
+    if (option->val == 'd' && arguments->data)
+        return complain("give the whole body in one --data");
 
     if (option->val == 'j')
         arguments->json = true;
@@ -128,6 +150,16 @@ static bool take_option(struct arguments *arguments, const struct command *comma
         arguments->pool = optarg;
     else if (option->val == 'k')
         arguments->keys_path = optarg;
+    else if (option->val == 'X')
+        arguments->question.method = slice_of(optarg);
+    else if (option->val == 'H')
+        question_add_field(&arguments->question, slice_of(optarg));
+    else if (option->val == 'd')
+        arguments->data = optarg;
+    else if (option->val == 'c')
+        arguments->question.client = slice_of(optarg);
+    else if (option->val == '2')
+        arguments->question.is_http2 = true;
     else
         arguments->next = SMALLER(number, RINGWAY_MAX_MEMBERS);
     return true;
@@ -138,14 +170,14 @@ static int run_command(const struct command *command, int argc, char **argv) {
     static char program[] = "ringway";
     argv[0] = program; /* getopt starts its complaints with this. */
     struct arguments arguments = {0};
-    for (int letter, which = 0; (letter = getopt_long(argc, argv, "hV", options, &which)) != -1;) {
+    for (int letter; (letter = getopt_long(argc, argv, "hVX:H:d:", options, NULL)) != -1;) {
         if (letter == 'h')
             return print_help(command);
         if (letter == 'V') {
             buffer_format(&output, "ringway %s\n", RINGWAY_VERSION);
             return EXIT_SUCCESS;
         }
-        if (letter == '?' || !take_option(&arguments, command, &options[which]))
+        if (letter == '?' || !take_option(&arguments, command, letter))
             return point_to_help(command);
     }
 
@@ -154,8 +186,7 @@ static int run_command(const struct command *command, int argc, char **argv) {
     if (!command)
         complain("a command must come first");
     else if (arguments.operand_count < command->least_operands)
-        complain("%s needs %s", command->name,
-                 command->least_operands > 1 ? "two config files" : "a config file");
+        complain("%s needs %s", command->name, command->needs ? command->needs : "a config file");
     else if (arguments.operand_count > command->most_operands)
         complain("unexpected argument \"%s\"", arguments.operands[command->most_operands]);
     else

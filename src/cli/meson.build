@@ -1,6 +1,7 @@
 cli_sources = files(
   'check.c',
   'diff.c',
+  'explain.c',
   'keyfile.c',
   'main.c',
   'modulo.c',

@@ -1,7 +1,8 @@
 #include "cli/preview.h"
 
 #include "base/memory.h"
-#include "base/syntax.h"
+#include "pool/pin.h"
+#include "route/values.h"
 
 bool preview_serves(const struct preview *preview, const struct member_config *backend) {
     return (!backend->drain || !preview->pool->failover) && backend->backup == preview->has_only_backups;
@@ -48,8 +49,8 @@ static json_t *write_notes(const struct pool_config *pool) {
 static bool may_keep_blanks(const struct pool_config *pool) {
     for (size_t i = 0; i < pool->keys.count; i++)
         for (size_t j = 0; j < pool->keys.items[i].parts.count; j++) {
-            enum key_kind kind = pool->keys.items[i].parts.items[j].kind;
-            if (kind == KEY_QUERY || kind == KEY_JSON || kind == KEY_TEXT)
+            enum source_kind kind = pool->keys.items[i].parts.items[j].kind;
+            if (kind == FROM_QUERY || kind == FROM_JSON || kind == FROM_TEXT || kind == FROM_VALUE)
                 return true;
         }
     return false;
@@ -84,6 +85,7 @@ void preview_open(struct preview *preview, const struct pool_config *pool) {
         .fingerprint = fingerprint,
         .notes = write_notes(pool),
         .trims_keys = !may_keep_blanks(pool),
+        .pins = config_pins_sessions(pool),
         .only_part = has_one_part ? pool->keys.items[0].parts.items : NULL,
     };
 }
@@ -92,19 +94,40 @@ void preview_close(struct preview *preview) {
     ringway_placement_free(preview->placement);
     json_decref(preview->notes);
     free(preview->members);
+    buffer_clear(&preview->key);
 }
 
 struct slice preview_key(struct preview *preview, struct slice value) {
-    struct ip ip;
+    struct origin origin = {0};
     if (preview->trims_keys)
         value = slice_trim(value);
     if (!preview->only_part)
         return value;
-    if (preview->only_part->kind == KEY_CLIENT_IP && ip_parse(&ip, value))
-        return slice_between(preview->key, put_ip(preview->key, &ip));
-    if (preview->only_part->kind == KEY_HOST && value.length <= sizeof preview->key)
-        return slice_between(preview->key, put_lower(preview->key, host_name(value)));
-    return value;
+    enum source_kind kind = preview->only_part->kind;
+    bool is_address =
+        (kind == FROM_CLIENT_IP || kind == FROM_BINARY_CLIENT_IP) && ip_parse(&origin.client, value);
+    if (!is_address && kind != FROM_HOST)
+        return value;
+    buffer_truncate(&preview->key, 0);
+    value_read(&preview->key,
+               &(struct request_view){.facts = {.head = &(struct head){.host = value}, .origin = &origin}},
+               preview->only_part, FOR_KEY);
+    return buffer_bytes(&preview->key);
+}
+
+size_t preview_order(const struct preview *preview, struct slice key, size_t *choices, size_t wanted) {
+    size_t count = ringway_order(preview->placement, key.data, key.length, choices, wanted);
+    struct pin pin;
+    size_t pinned = preview->pins && pin_read(key, &pin) ? 0 : preview->count, at = 0;
+    while (pinned < preview->count && !pin_names(&pin, preview->members[pinned].name))
+        pinned++;
+    if (pinned == preview->count)
+        return count;
+    while (at + 1 < count && choices[at] != pinned)
+        at++;
+    memmove(choices + 1, choices, at * sizeof *choices);
+    choices[0] = pinned;
+    return count;
 }
 
 void preview_print_faults(const struct faults *faults) {

@@ -14,9 +14,9 @@ struct preview {
     json_t *notes; /* Sentences on where a running proxy may differ. */
 
     bool has_only_backups; /* No other backend serves. */
-    bool trims_keys;
-    const struct key_part *only_part; /* Of the pool's key, or NULL if there are several. */
-    char key[ADDRESS_TEXT_SIZE];
+    bool trims_keys, pins;
+    const struct value_source *only_part; /* Of the pool's key, or NULL if there are several. */
+    struct buffer key;
 };
 
 void preview_open(struct preview *preview, const struct pool_config *pool);
@@ -25,6 +25,8 @@ void preview_close(struct preview *preview);
 bool preview_serves(const struct preview *preview, const struct member_config *backend);
 /* The key that a request with this value has, which may be empty. Valid until the next call. */
 struct slice preview_key(struct preview *preview, struct slice value);
+/* Writes up to `wanted` indexes of `members`, best first, and returns how many. */
+size_t preview_order(const struct preview *preview, struct slice key, size_t *choices, size_t wanted);
 
 /* Prints faults to standard error. */
 void preview_print_faults(const struct faults *faults);

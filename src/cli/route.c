@@ -4,14 +4,13 @@
 #include "cli/keyfile.h"
 #include "cli/output.h"
 #include "cli/preview.h"
-#include "pool/pin.h"
 
 enum { FLUSH_SIZE = 64 * KIB };
 
 struct query {
     struct preview preview;
     size_t *choices, wanted;
-    bool json, pins;
+    bool json;
 };
 
 /* Needs two bytes for each of the field's. */
@@ -84,28 +83,12 @@ static void print_json(const struct query *query, struct slice key, size_t count
     buffer_append(&output, SLICE("]}\n"));
 }
 
-static void put_pinned_first(struct query *query, struct slice key, size_t count) {
-    struct pin pin;
-    size_t member = pin_read(key, &pin) ? 0 : query->preview.count, at = 0;
-    while (member < query->preview.count && !pin_names(&pin, query->preview.members[member].name))
-        member++;
-    if (member == query->preview.count)
-        return;
-    while (at + 1 < count && query->choices[at] != member)
-        at++;
-    memmove(query->choices + 1, query->choices, at * sizeof *query->choices);
-    query->choices[0] = member;
-}
-
 static bool route_key(struct slice value, void *context) {
     struct query *query = context;
     struct slice key = preview_key(&query->preview, value);
     if (key.length == 0)
         return true;
-    size_t count =
-        ringway_order(query->preview.placement, key.data, key.length, query->choices, query->wanted);
-    if (query->pins)
-        put_pinned_first(query, key, count);
+    size_t count = preview_order(&query->preview, key, query->choices, query->wanted);
     (query->json ? print_json : print_line)(query, key, count);
     return buffer_length(&output) < FLUSH_SIZE || output_flush();
 }
@@ -114,6 +97,10 @@ static int route_keys(struct query *query, const struct arguments *arguments) {
     const struct pool_config *pool = query->preview.pool;
     if (pool->algorithm == ALGORITHM_PREFIX && config_body_sources(pool) == pool->keys.count) {
         complain("every key of pool %s is a prompt, so none has an owner", pool->name);
+        return EXIT_FAILURE;
+    }
+    if (!pool->keys.count) {
+        complain("pool %s has no key, so no request has an owner", pool->name);
         return EXIT_FAILURE;
     }
     if (query->preview.count == 0) {
@@ -134,9 +121,7 @@ static int route_keys(struct query *query, const struct arguments *arguments) {
 }
 
 static int route_in_pool(const struct pool_config *pool, const struct arguments *arguments) {
-    struct query query = {.wanted = pool->failover ? 1 + arguments->next : 1,
-                          .json = arguments->json,
-                          .pins = config_pins_sessions(pool)};
+    struct query query = {.wanted = pool->failover ? 1 + arguments->next : 1, .json = arguments->json};
     query.choices = memory_new(query.wanted, sizeof *query.choices);
     preview_open(&query.preview, pool);
     for (size_t i = 0; i < json_array_size(query.preview.notes); i++)
@@ -154,6 +139,10 @@ static int route_in_pool(const struct pool_config *pool, const struct arguments 
 static const struct pool_config *choose_pool(const struct config *config, const char *name) {
     if (!name && config->pools.count == 1)
         return config->pools.items;
+    if (!config->pools.count) {
+        complain("%s has no pool", config->path);
+        return NULL;
+    }
     const struct pool_config *pool = name ? preview_find_pool(config, name) : NULL;
     if (pool)
         return pool;

@@ -1,5 +1,6 @@
 /* Values that name a socket, a network or a host. */
 #include <ctype.h>
+#include <stdlib.h>
 
 #include "config/reader.h"
 
@@ -72,6 +73,37 @@ const char *read_cidr(const struct value *value) {
     return cidr_parse(value->target, value->text) ? NULL : expectation(value->reader, value->option);
 }
 
+static int compare_networks(const void *first, const void *second) {
+    const struct cidr *a = first, *b = second;
+    int order = memcmp(&a->base, &b->base, sizeof a->base);
+    return order ? order : (int)a->prefix_bits - (int)b->prefix_bits;
+}
+
+void finish_networks(network_list *list) {
+    if (!list->count)
+        return;
+    FOR_EACH(network, *list)
+        network->base = ip_first_bits(&network->base, network->prefix_bits);
+    qsort(list->items, list->count, sizeof *list->items, compare_networks);
+    size_t kept = 1;
+    for (size_t i = 1; i < list->count; i++)
+        if (!cidr_contains(&list->items[kept - 1], &list->items[i].base))
+            list->items[kept++] = list->items[i];
+    list->count = kept;
+}
+
+bool network_list_has(const network_list *list, const struct ip *ip) {
+    size_t low = 0, high = list->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (memcmp(&list->items[middle].base, ip, sizeof *ip) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > 0 && cidr_contains(&list->items[low - 1], ip);
+}
+
 static bool is_host(struct slice text, const char *punctuation) {
     for (size_t i = 0; i < text.length; i++)
         if (!isalnum((unsigned char)text.data[i]) && !strchr(punctuation, text.data[i]))
@@ -89,6 +121,7 @@ const char *read_host(const struct value *value) {
 const char *read_route_host(const struct value *value) {
     struct slice host = value->text;
     struct ip ip;
+    *(struct slice *)value->target = SLICE_EMPTY;
     if (slice_equals(host, SLICE("*")))
         return NULL;
     bool is_v6 = host.data[0] == '[' && slice_end(host)[-1] == ']' &&
@@ -97,6 +130,7 @@ const char *read_route_host(const struct value *value) {
         return "write the host alone, with no scheme, port or path; a route matches on every port";
     if (!is_v6 && !is_host(slice_after(host, slice_starts_with(host, SLICE("*.")) ? 2 : 0), "-_."))
         return "write one host such as \"example.com\" or \"*.example.com\", in ASCII as clients send it";
+    host = slice_after(without_final_dot(host), host.data[0] == '*');
     *(struct slice *)value->target = keep_in_lower_case(value->reader, host);
     return NULL;
 }

@@ -3,10 +3,9 @@
 
 #include <errno.h>
 #include <libgen.h>
-#include <stdio.h>
 #include <unistd.h>
 
-#include "base/memory.h"
+#include "base/whole_file.h"
 #include "config/reader.h"
 
 enum { LARGEST_FILE_MIB = 16 };
@@ -21,18 +20,11 @@ struct owned_config {
 /* Adds the file's bytes to `contents`, or a fault. */
 static bool read_file(const char *path, struct buffer *contents, struct faults *faults) {
     const size_t largest = (size_t)LARGEST_FILE_MIB * MIB;
-    FILE *file = fopen(path, "re");
-    while (file && !feof(file) && !ferror(file) && buffer_length(contents) <= largest) {
-        char *room = buffer_reserve(contents, BUFSIZ);
-        buffer_commit(contents, room + fread(room, 1, BUFSIZ, file));
-    }
-    bool is_read = file && !ferror(file);
+    bool is_read = read_whole_file(path, largest, contents);
     if (!is_read)
         faults_add(faults, path, whole_file, "cannot read the file: %s", strerror(errno));
     else if (buffer_length(contents) > largest)
         faults_add(faults, path, whole_file, "the file may have at most %d MiB", LARGEST_FILE_MIB);
-    if (file)
-        fclose(file);
     return is_read && buffer_length(contents) <= largest;
 }
 
@@ -68,14 +60,24 @@ static void reader_close(struct reader *reader) {
 }
 
 static void read_config(struct reader *reader, const struct node *top, struct config *config) {
+    reader->top = top;
+    reader->config = config;
     read_section(reader, &top_section, top, config);
     config->path = arena_copy(&reader->kept, slice_of(reader->file));
     config->access_log_place = node_place(top, "access_log");
     finish_listeners(reader, top, config);
+    finish_values(reader, node_find(top, "values"), config);
+    link_routes(reader, top, config);
     const struct node *pools = node_find(top, "pools");
     for (size_t i = 0; pools && i < config->pools.count; i++)
         finish_pool(reader, &pools->children[i], &config->pools.items[i], &config->timeouts);
-    finish_routes(reader, top, config);
+    const struct node *routes = node_find(top, "routes");
+    for (size_t i = 0; i < config->routes.count; i++)
+        finish_route(reader, node_count(routes) ? node_item(routes, i) : NULL, &config->routes.items[i]);
+    if (config->log_fields.count && !config->access_log)
+        WARN(reader, node_place(top, "access_log_fields"), "nothing is logged; set access_log");
+    if (!config->access_log)
+        config->log_fields.count = 0;
 }
 
 struct config *config_parse(const char *path, struct slice text, struct faults *faults) {
@@ -90,6 +92,8 @@ struct config *config_parse(const char *path, struct slice text, struct faults *
         owned = memory_new(1, sizeof *owned);
         *owned = (struct owned_config){config, reader.kept};
         reader.kept = (struct arena){0};
+    } else {
+        regex_free_list(config.regexes);
     }
     reader_close(&reader);
     return owned ? &owned->config : NULL;
@@ -108,6 +112,7 @@ void config_free(struct config *config) {
     if (!config)
         return;
     struct owned_config *owned = CONTAINER_OF(config, struct owned_config, config);
+    regex_free_list(config->regexes);
     arena_clear(&owned->arena);
     free(owned);
 }

@@ -1,18 +1,11 @@
 /* A config file as one immutable value. Texts are never empty: an option that is not set is NULL.
- * Paths are absolute, and files that they name have not been read. */
+ * Paths are absolute, and of the files that they name only pages have been read. */
 #pragma once
 
 #include <ringway/load.h>
 #include <ringway/placement.h>
 
-#include "base/address.h"
-#include "config/place.h"
-
-#define CONFIG_LIST(type)                                                                                    \
-    struct {                                                                                                 \
-        type *items;                                                                                         \
-        size_t count;                                                                                        \
-    }
+#include "config/route.h"
 
 struct certificate_config {
     const char *cert, *key;
@@ -31,36 +24,6 @@ struct tls_config {
     bool enabled, verify;
     const char *ca, *server_name, *cert, *key;
     struct config_place place;
-};
-
-struct timeouts_config {
-    uint64_t request_head_ms, connect_ms, client_idle_ms, response_ms, backend_idle_ms, tunnel_ms,
-        half_closed_ms, queue_ms, dead_peer_ms, shutdown_ms;
-};
-
-enum key_kind {
-    KEY_HEADER,
-    KEY_COOKIE,
-    KEY_QUERY,
-    KEY_PATH,
-    KEY_URI,
-    KEY_SEGMENT,
-    KEY_HOST,
-    KEY_CLIENT_IP,
-    KEY_STICKY,
-    KEY_JSON,
-    KEY_TEXT,
-};
-
-struct key_part {
-    enum key_kind kind;
-    struct slice name; /* Of the header (lower case), cookie or parameter; the JSON pointer; the text. */
-    uint32_t number;   /* The N of path:N, segment:N and json:/POINTER:N, or 0. */
-};
-
-/* One entry of `key`: its parts, joined. */
-struct key_source {
-    CONFIG_LIST(struct key_part) parts;
 };
 
 enum { MEMBER_NAME_SIZE = ADDRESS_TEXT_SIZE };
@@ -121,16 +84,6 @@ struct discovery_config {
     struct tls_config tls;
 };
 
-struct field_config {
-    struct slice name, value;
-};
-
-/* Changes to the fields of a head. A field that is set replaces all of its name. */
-struct edits_config {
-    CONFIG_LIST(struct field_config) set;
-    CONFIG_LIST(struct slice) remove;
-};
-
 /* The first four are those of the placement library. */
 enum algorithm {
     ALGORITHM_RING = RINGWAY_RING,
@@ -157,7 +110,7 @@ enum protocol {
 
 struct pool_config {
     const char *name;
-    CONFIG_LIST(struct key_source) keys;
+    key_list keys; /* Its own, and then those of the routes that lead to it. */
     bool show_keys;
     enum algorithm algorithm;
     struct ringway_options placement;
@@ -182,13 +135,6 @@ struct pool_config {
     struct discovery_config discovery;
 };
 
-struct route_config {
-    struct slice host;        /* Lower case; "*.example.com" for a wildcard; empty for any. */
-    struct slice path_prefix; /* Starts with "/"; empty for any. */
-    const char *pool_name;
-    size_t pool;
-};
-
 enum io_choice {
     IO_AUTO,
     IO_URING,
@@ -202,6 +148,11 @@ struct admin_config {
     struct config_place listen_place, token_place;
 };
 
+struct log_field {
+    struct slice label;
+    struct text_template value;
+};
+
 struct config {
     const char *path; /* As it was given. */
     CONFIG_LIST(struct listener_config) listeners;
@@ -213,6 +164,12 @@ struct config {
     CONFIG_LIST(struct address) resolvers;
     const char *access_log; /* NULL, "stdout" or a path. */
     struct config_place access_log_place;
+    CONFIG_LIST(struct log_field) log_fields;
+    uint64_t max_body; /* 0 for any. */
+    page_list error_pages;
+    CONFIG_LIST(struct named_value) values;
+    struct regex *regexes; /* All that it has. */
+    bool reads_port;
     bool request_id; /* Add X-Request-Id where it is missing. */
     struct admin_config admin;
     struct timeouts_config timeouts;
@@ -234,13 +191,7 @@ uint64_t config_fingerprint(const struct pool_config *pool, const struct ringway
 /* What a member adds to that for being a backup: 0 if it is none. */
 uint64_t backup_fingerprint(const struct member_config *member);
 
-/* Whether this source is a sticky cookie alone, which then pins its backend. */
-static inline bool key_source_pins(const struct key_source *source) {
-    return source->parts.count == 1 && source->parts.items->kind == KEY_STICKY;
-}
-
-bool key_source_reads_body(const struct key_source *source);
-/* How many of the pool's key sources do. */
+/* How many of the pool's key sources read the body. */
 size_t config_body_sources(const struct pool_config *pool);
 bool config_pins_sessions(const struct pool_config *pool);
 /* Whether the pool's keys may be shown as text. */

@@ -15,7 +15,7 @@ static const char *const type_words[] = {
     [OPTION_TARGET] = "a path that starts with /",
     [OPTION_FIELD] = "a field's name",
     [OPTION_FIELD_SLICE] = "a field's name",
-    [OPTION_FIELD_VALUE] = "text",
+    [OPTION_FIELD_VALUE] = "a template",
     [OPTION_METHOD] = "a method",
     [OPTION_NAME] = "text",
     [OPTION_LISTENER] = "an address",
@@ -26,6 +26,16 @@ static const char *const type_words[] = {
     [OPTION_STATUS] = "a status or a range of them",
     [OPTION_ROUTE_HOST] = "a host or a wildcard",
     [OPTION_ROUTE_PATH] = "a path that starts with /",
+    [OPTION_ROUTE_PREFIX] = "a path that starts with /",
+    [OPTION_REGEX] = "a regular expression",
+    [OPTION_CONDITION] = "text, a list of texts, true, false, or a table with regex or not",
+    [OPTION_URL] = "a template",
+    [OPTION_BODY] = "a template",
+    [OPTION_PAGE] = "a file's path",
+    [OPTION_RATE] = "a rate",
+    [OPTION_SHARE] = "a number from 0",
+    [OPTION_PARAMETER] = "a parameter's name",
+    [OPTION_LOG_FIELD] = "a source",
 };
 
 static char *put_choices(char *out, const char *const *choices) {
@@ -40,10 +50,11 @@ static char *put_choices(char *out, const char *const *choices) {
     return out;
 }
 
-static const char *table_words(const struct section *section) {
-    if (section->has_switch)
-        return "true, false or a table";
-    return section->has_shorthand ? "an address or a table" : "a table";
+static void put_table(char *out, const struct section *section) {
+    const struct option *first = section->options;
+    if (section->has_shorthand)
+        out = stpcpy(stpcpy(out, first->type == OPTION_COUNT ? "a number" : type_words[first->type]), " or ");
+    stpcpy(out, section->has_switch ? "true, false or a table" : "a table");
 }
 
 const char *option_describe(const struct option *option, char out[static OPTION_DESCRIPTION_SIZE]) {
@@ -55,7 +66,9 @@ const char *option_describe(const struct option *option, char out[static OPTION_
         snprintf(end, room, "a number above %.0f and at most %.0f", option->min, option->max);
     else if (option->type == OPTION_CHOICE)
         put_choices(end, option->choices);
+    else if (option->type == OPTION_TABLE)
+        put_table(end, option->section);
     else
-        stpcpy(end, option->type == OPTION_TABLE ? table_words(option->section) : type_words[option->type]);
+        stpcpy(end, type_words[option->type]);
     return out;
 }

@@ -1,4 +1,4 @@
-/* Header fields that a pool sets or removes. */
+/* Header fields that a pool or a route sets, adds or removes. */
 #include "config/reader.h"
 
 static const char *check_name(struct slice name) {
@@ -31,15 +31,26 @@ const char *read_field_slice(const struct value *value) {
 }
 
 const char *read_field_value(const struct value *value) {
-    struct slice name = node_key(value->node);
-    if (is_host_field(name) && !(value->text.length && is_host_value(value->text)))
+    struct field_config *field = value->target;
+    field->name = node_key(value->node);
+    field->name.data = arena_copy(&value->reader->kept, field->name);
+    const char *problem = parse_template(value, &field->value);
+    if (problem || !is_host_field(field->name))
+        return problem ? problem : check_name(field->name);
+    if (strcmp(value->option->name, "add") == 0)
+        return "a request has one Host; set it instead";
+    if (template_is_fixed(&field->value) && !(value->text.length && is_host_value(value->text)))
         return "its value must be a host, with an optional port";
-    name.data = arena_copy(&value->reader->kept, name);
-    *(struct field_config *)value->target = (struct field_config){name, value->text};
-    return check_name(name);
+    return NULL;
 }
 
-void check_edits(struct reader *reader, const struct node *table, const struct edits_config *edits) {
+void finish_edits(struct reader *reader, const struct node *table, struct edits_config *edits) {
+    edits->exist = edits->set.count || edits->add.count || edits->remove.count;
+    FOR_EACH(field, edits->set)
+        edits->read_request |= !template_is_fixed(&field->value);
+    FOR_EACH(field, edits->add)
+        edits->read_request |= !template_is_fixed(&field->value);
+
     const struct node *set = node_find(table, "set");
     for (size_t i = 0; set && i < edits->set.count; i++) {
         const struct node *field = &set->children[i];

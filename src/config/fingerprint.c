@@ -13,11 +13,24 @@ static uint64_t add_number(uint64_t hash, uint64_t number) {
     return XXH3_64bits_withSeed(&number, sizeof number, hash);
 }
 
+static uint64_t add_key(uint64_t hash, const struct key_source *key);
+
+static uint64_t add_value(uint64_t hash, const struct named_value *value) {
+    FOR_EACH(key, value->from)
+        hash = add_key(hash, key);
+    FOR_EACH(name, value->drop_query)
+        hash = add_text(hash, *name);
+    hash = add_number(add_number(hash, value->sort_query), value->lower);
+    return value->regex ? add_text(hash, regex_pattern(value->regex)) : hash;
+}
+
 static uint64_t add_key(uint64_t hash, const struct key_source *key) {
     hash = add_number(hash, key->parts.count);
     for (size_t i = 0; i < key->parts.count; i++) {
-        const struct key_part *part = &key->parts.items[i];
-        hash = add_number(add_text(add_number(hash, part->kind), part->name), part->number);
+        const struct value_source *part = &key->parts.items[i];
+        hash = add_number(hash, part->kind);
+        hash =
+            part->value ? add_value(hash, part->value) : add_number(add_text(hash, part->name), part->number);
     }
     return hash;
 }
@@ -26,6 +39,10 @@ static uint64_t hash_member(const struct ringway_member *member) {
     uint64_t weight_bits;
     memcpy(&weight_bits, &member->weight, sizeof weight_bits);
     return add_number(add_number(add_text(0, slice_of(member->name)), weight_bits), member->id);
+}
+
+bool key_source_equals(const struct key_source *a, const struct key_source *b) {
+    return add_key(0, a) == add_key(0, b);
 }
 
 uint64_t config_fingerprint(const struct pool_config *pool, const struct ringway_member *members,

@@ -1,24 +1,31 @@
-option_sources = files('describe.c', 'options.c')
+option_sources = files('describe.c', 'options.c', 'route_options.c')
 core_sources += option_sources + files(
+  'actions.c',
   'addresses.c',
   'backends.c',
+  'captures.c',
+  'conditions.c',
   'config.c',
+  'destinations.c',
   'discovery.c',
   'faults.c',
   'fields.c',
   'fingerprint.c',
   'keys.c',
   'listeners.c',
+  'named_values.c',
   'names.c',
-  'path.c',
   'pools.c',
   'reader.c',
   'routes.c',
+  'sources.c',
+  'templates.c',
   'tree.cpp',
   'values.c',
   'words.c',
 )
-core_deps += [dependency('tomlplusplus', version: '>=3.3'), cc.find_library('m')]
+toml_headers = dependency('tomlplusplus', version: '>=3.3', include_type: 'system').partial_dependency(includes: true)
+core_deps += [toml_headers, cc.find_library('m')]
 
 # The config refuses a type of discovery whose library is left out.
 curl_dep = dependency('libcurl', required: get_option('registries'))

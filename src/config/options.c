@@ -1,17 +1,7 @@
-#include "config/options.h"
+#include "config/option_tables.h"
 
 /* One option to a paragraph reads better than one field to a line. */
 /* clang-format off */
-#define TEXT(literal) \
-    (&(const struct node){.kind = NODE_TEXT, .text = (literal), .text_length = sizeof(literal) - 1})
-#define NUMBER(value) (&(const struct node){.kind = NODE_NUMBER, .number = (value)})
-#define BOOLEAN(value) (&(const struct node){.kind = NODE_BOOLEAN, .boolean = (value)})
-#define TEXTS(first, second) (&(const struct node){.kind = NODE_LIST, .count = 2, .children = (struct node[]){ \
-    {.kind = NODE_TEXT, .text = (first), .text_length = sizeof(first) - 1}, \
-    {.kind = NODE_TEXT, .text = (second), .text_length = sizeof(second) - 1}}})
-#define AT(type, member) .offset = offsetof(struct type, member)
-#define HOLDS(type, table) .size = sizeof(struct type), .options = (table), .count = COUNT_OF(table)
-
 static const struct option certificate_options[] = {
     {"cert", OPTION_FILE, AT(certificate_config, cert), .required = true, .example = "\"site.pem\"",
      .help = "The certificate and then its chain, as PEM."},
@@ -52,19 +42,19 @@ static const struct section admin_section = {
     .help = "The admin listener.",
     HOLDS(admin_config, admin_options)};
 
-/* Those that a pool may override come first. */
-enum { POOL_TIMEOUTS = 6 };
+/* Those that a route may override come first, and then the others that a pool may. */
+enum { ROUTE_TIMEOUTS = 4, POOL_TIMEOUTS = 6 };
 static const struct option timeouts_options[] = {
     {"connect", OPTION_DURATION, AT(timeouts_config, connect_ms), .min = 1, .fallback = TEXT("2s"),
      .help = "Deadline for connecting to a backend."},
     {"response", OPTION_DURATION, AT(timeouts_config, response_ms), .min = 1, .fallback = TEXT("5m"),
      .help = "Time without progress while waiting on a backend. It ends in a 504."},
-    {"backend_idle", OPTION_DURATION, AT(timeouts_config, backend_idle_ms), .min = 1, .fallback = TEXT("1s"),
-     .help = "How long an unused backend connection is kept. Keep it below the backends' own limit."},
     {"tunnel", OPTION_DURATION, AT(timeouts_config, tunnel_ms), .min = 1, .fallback = TEXT("1h"),
      .help = "Time without progress either way on a WebSocket or another tunnel."},
     {"half_closed", OPTION_DURATION, AT(timeouts_config, half_closed_ms), .min = 1, .fallback = TEXT("1s"),
      .help = "Time without progress after an HTTP/1 client has closed its sending side. It has then left."},
+    {"backend_idle", OPTION_DURATION, AT(timeouts_config, backend_idle_ms), .min = 1, .fallback = TEXT("1s"),
+     .help = "How long an unused backend connection is kept. Keep it below the backends' own limit."},
     {"queue", OPTION_DURATION, AT(timeouts_config, queue_ms), .fallback = TEXT("0s"),
      .help = "How long a request may wait while every backend that it can use is at `max_inflight`."},
     {"request_head", OPTION_DURATION, AT(timeouts_config, request_head_ms), .min = 1, .fallback = TEXT("10s"),
@@ -88,19 +78,11 @@ static const struct section pool_timeouts_section = {
     .size = sizeof(struct timeouts_config), .options = timeouts_options, .count = POOL_TIMEOUTS,
     .inherits = true};
 
-static const struct option route_options[] = {
-    {"host", OPTION_ROUTE_HOST, AT(route_config, host), .example = "\"*.example.com\"",
-     .help = "The request's host, whatever its port and letter case. By default any."},
-    {"path_prefix", OPTION_ROUTE_PATH, AT(route_config, path_prefix), .example = "\"/img/\"",
-     .help = "Whole segments that the request's path starts with. By default any."},
-    {"pool", OPTION_TEXT, AT(route_config, pool_name), .required = true, .example = "\"web\"",
-     .help = "The pool that gets the request."},
-};
-
-static const struct section route_section = {
-    .name = "route", .title = "[[routes]]",
-    .help = "The first route that matches wins. A request that matches none gets 404.",
-    HOLDS(route_config, route_options)};
+const struct section route_timeouts_section = {
+    .name = "route-timeouts", .title = "a route's timeouts",
+    .help = "Overrides the pool's timeouts for one route.",
+    .size = sizeof(struct timeouts_config), .options = timeouts_options, .count = ROUTE_TIMEOUTS,
+    .inherits = true};
 
 static const struct option backend_options[] = {
     {"address", OPTION_BACKEND, AT(member_config, address), .required = true, .example = "\"10.0.0.1:80\"",
@@ -140,18 +122,6 @@ static const struct section tls_section = {
     .name = "tls", .title = "a tls table",
     .help = "TLS to a pool's backends or to its registry. `tls = true` takes the defaults.",
     HOLDS(tls_config, tls_options), .has_switch = true};
-
-static const struct option edits_options[] = {
-    {"set", OPTION_FIELD_VALUE, SHAPE_NAMED, AT(edits_config, set), .most_items = 64,
-     .example = "{ X-Tier = \"cache\" }", .help = "Fields to add. Each replaces all of its name."},
-    {"remove", OPTION_FIELD_SLICE, SHAPE_LIST, AT(edits_config, remove), .most_items = 64,
-     .example = "[\"Server\"]", .help = "Fields to drop, in any letter case."},
-};
-
-static const struct section edits_section = {
-    .name = "edits", .title = "request_headers and response_headers",
-    .help = "Framing and hop-by-hop fields are refused. `Host` may be set, but not removed.",
-    HOLDS(edits_config, edits_options)};
 
 static const struct option health_options[] = {
     {"path", OPTION_TARGET, AT(health_config, path), .example = "\"/healthz\"",
@@ -272,8 +242,9 @@ static const char *const algorithm_names[] = {
 static const char *const protocol_names[] = {[PROTOCOL_HTTP1] = "http1", [PROTOCOL_HTTP2] = "http2", NULL};
 
 static const struct option pool_options[] = {
-    {"key", OPTION_KEY, SHAPE_LIST, AT(pool_config, keys), .required = true,
-     .example = "\"header:X-User-Id\"", .help = "What is hashed. Of several, the first one present wins."},
+    {"key", OPTION_KEY, SHAPE_LIST, AT(pool_config, keys),
+     .example = "\"header:X-User-Id\"", .help = 
+     "What is hashed. Of several, the first one present wins. With none, the pool is one of least connections."},
     {"backends", OPTION_TABLE, SHAPE_LIST, AT(pool_config, backends), .section = &backend_section,
      .example = "[\"10.0.0.1:80\", \"10.0.0.2:80\"]", .help = "Needed unless the pool has `discovery`."},
     {"algorithm", OPTION_CHOICE, AT(pool_config, algorithm), .choices = algorithm_names,
@@ -356,8 +327,17 @@ static const struct option top_options[] = {
      .help = "Peers whose `X-Forwarded-*` fields are believed."},
     {"resolvers", OPTION_RESOLVER, SHAPE_LIST, AT(config, resolvers), .example = "[\"10.0.0.53:53\"]",
      .help = "DNS servers. By default the system's."},
+    {"max_body", OPTION_SIZE, AT(config, max_body), .min = 1, .max = 0x1p50, .may_be_false = true,
+     .fallback = BOOLEAN(false), .help = "A larger request body gets 413, unless its route has its own limit."},
+    {"values", OPTION_TABLE, SHAPE_NAMED, AT(config, values), .section = &value_section, .most_items = 1024,
+     .help = "Values that are computed from a request, by name."},
     {"access_log", OPTION_LOG, AT(config, access_log), .may_be_false = true, .fallback = BOOLEAN(false),
      .help = "Where a line of JSON is written for each request."},
+    {"access_log_fields", OPTION_LOG_FIELD, SHAPE_LIST, AT(config, log_fields), .most_items = 32,
+     .example = "[\"header:User-Agent\"]", .help = "Sources that each line also has, under `fields`."},
+    {"error_pages", OPTION_PAGE, SHAPE_NAMED, AT(config, error_pages), .most_items = 200,
+     .example = "{ 503 = \"maintenance.html\" }",
+     .help = "Files of up to 1 MiB for ringway's own errors, by status. A backend's errors pass unchanged."},
     {"request_id", OPTION_BOOLEAN, AT(config, request_id), .fallback = BOOLEAN(true),
      .help = "Add an `X-Request-Id` to a request that has none."},
     {"admin", OPTION_TABLE, AT(config, admin), .section = &admin_section, .help = "The admin listener."},
@@ -365,8 +345,8 @@ static const struct option top_options[] = {
      .help = "How long ringway waits."},
     {"routes", OPTION_TABLE, SHAPE_LIST, AT(config, routes), .section = &route_section,
      .example = "[{ path_prefix = \"/img/\", pool = \"web\" }]",
-     .help = "Which pool gets a request. With one pool and no routes, it gets everything."},
-    {"pools", OPTION_TABLE, SHAPE_NAMED, AT(config, pools), .section = &pool_section, .required = true,
+     .help = "What is done with a request. With one pool and no routes, it gets everything."},
+    {"pools", OPTION_TABLE, SHAPE_NAMED, AT(config, pools), .section = &pool_section,
      .help = "The pools, by name."},
 };
 
@@ -385,6 +365,7 @@ const struct section members_section = {
 
 const struct section *const all_sections[] = {
     &top_section, &listener_section, &certificate_section, &admin_section, &timeouts_section, &route_section,
+    &rate_limit_section, &redirect_section, &respond_section, &route_timeouts_section, &value_section,
     &pool_section, &backend_section, &tls_section, &edits_section, &pool_timeouts_section, &health_section,
     &outliers_section, &sticky_section, &discovery_section, NULL};
 /* clang-format on */

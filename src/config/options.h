@@ -7,32 +7,42 @@
 
 /* Beside each stands what it is stored as. */
 enum option_type {
-    OPTION_BOOLEAN,     /* bool */
-    OPTION_COUNT,       /* uint32_t, from `min` to `max` */
-    OPTION_NUMBER,      /* double, above `min` and at most `max` */
-    OPTION_DURATION,    /* uint64_t milliseconds, at least `min` */
-    OPTION_SIZE,        /* uint64_t bytes, at least `min` */
-    OPTION_CHOICE,      /* an enum: the index in `choices` */
-    OPTION_TEXT,        /* const char * */
-    OPTION_FILE,        /* const char * */
-    OPTION_LOG,         /* const char * */
-    OPTION_PORT,        /* const char * */
-    OPTION_HOST,        /* const char * */
-    OPTION_TARGET,      /* const char * */
-    OPTION_FIELD,       /* const char * */
-    OPTION_FIELD_SLICE, /* struct slice */
-    OPTION_FIELD_VALUE, /* struct field_config */
-    OPTION_METHOD,      /* struct slice */
-    OPTION_NAME,        /* char[MEMBER_NAME_SIZE] */
-    OPTION_LISTENER,    /* struct address */
-    OPTION_BACKEND,     /* struct address */
-    OPTION_RESOLVER,    /* struct address */
-    OPTION_CIDR,        /* struct cidr */
-    OPTION_KEY,         /* struct key_source */
-    OPTION_STATUS,      /* struct status_range */
-    OPTION_ROUTE_HOST,  /* struct slice */
-    OPTION_ROUTE_PATH,  /* struct slice */
-    OPTION_TABLE,       /* the struct that `section` describes */
+    OPTION_BOOLEAN,      /* bool */
+    OPTION_COUNT,        /* uint32_t, from `min` to `max` */
+    OPTION_NUMBER,       /* double, above `min` and at most `max` */
+    OPTION_DURATION,     /* uint64_t milliseconds, at least `min` */
+    OPTION_SIZE,         /* uint64_t bytes, at least `min` */
+    OPTION_CHOICE,       /* an enum: the index in `choices` */
+    OPTION_TEXT,         /* const char * */
+    OPTION_FILE,         /* const char * */
+    OPTION_LOG,          /* const char * */
+    OPTION_PORT,         /* const char * */
+    OPTION_HOST,         /* const char * */
+    OPTION_TARGET,       /* const char * */
+    OPTION_FIELD,        /* const char * */
+    OPTION_FIELD_SLICE,  /* struct slice */
+    OPTION_FIELD_VALUE,  /* struct field_config */
+    OPTION_METHOD,       /* struct slice */
+    OPTION_NAME,         /* char[MEMBER_NAME_SIZE] */
+    OPTION_LISTENER,     /* struct address */
+    OPTION_BACKEND,      /* struct address */
+    OPTION_RESOLVER,     /* struct address */
+    OPTION_CIDR,         /* struct cidr */
+    OPTION_KEY,          /* struct key_source */
+    OPTION_STATUS,       /* struct status_range */
+    OPTION_ROUTE_HOST,   /* struct slice */
+    OPTION_ROUTE_PATH,   /* struct slice */
+    OPTION_ROUTE_PREFIX, /* struct slice */
+    OPTION_REGEX,        /* const struct regex * */
+    OPTION_CONDITION,    /* struct condition */
+    OPTION_URL,          /* struct text_template */
+    OPTION_BODY,         /* struct text_template */
+    OPTION_PAGE,         /* struct page */
+    OPTION_RATE,         /* struct rate */
+    OPTION_SHARE,        /* struct destination */
+    OPTION_PARAMETER,    /* struct slice */
+    OPTION_LOG_FIELD,    /* struct log_field */
+    OPTION_TABLE,        /* the struct that `section` describes */
 };
 
 enum option_shape {
@@ -77,7 +87,7 @@ struct section {
     bool inherits;      /* What is not written comes from the top level, and not from the defaults. */
 };
 
-extern const struct section top_section, timeouts_section, backend_section, discovery_section,
+extern const struct section top_section, route_section, timeouts_section, backend_section, discovery_section,
     members_section;
 /* Those of a config file, in the order of the manual. Ended by NULL. */
 extern const struct section *const all_sections[];

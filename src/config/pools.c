@@ -35,7 +35,7 @@ static void finish_algorithm(struct reader *reader, const struct node *table, st
         refuse(reader, table, "discovery", with, "that places keys by the order of the backends");
         const struct key_source *keys = pool->keys.items;
         pool->placement.keys_are_addresses =
-            pool->keys.count == 1 && keys->parts.count == 1 && keys->parts.items->kind == KEY_CLIENT_IP;
+            pool->keys.count == 1 && keys->parts.count == 1 && keys->parts.items->kind == FROM_CLIENT_IP;
     }
 }
 
@@ -108,7 +108,7 @@ static void check_sticky(struct reader *reader, const struct node *table, const 
     bool has_cookie = false;
     for (size_t i = 0; i < pool->keys.count; i++)
         for (size_t j = 0; j < pool->keys.items[i].parts.count; j++)
-            has_cookie |= pool->keys.items[i].parts.items[j].kind == KEY_STICKY;
+            has_cookie |= pool->keys.items[i].parts.items[j].kind == FROM_STICKY;
     if (sticky && !has_cookie)
         FAULT(reader, sticky->key_place,
               "sticky needs a key that is such a cookie, as in key = \"sticky:route\"");
@@ -121,12 +121,12 @@ static void check_sticky(struct reader *reader, const struct node *table, const 
               "browsers refuse same_site = \"none\" unless the cookie is secure; remove one of them");
 }
 
-static void inherit_timeouts(const struct node *table, struct timeouts_config *own,
-                             const struct timeouts_config *global) {
+void inherit_timeouts(const struct node *table, struct timeouts_config *own,
+                      const struct timeouts_config *wider) {
     for (size_t i = 0; i < timeouts_section.count; i++) {
         const struct option *option = &timeouts_section.options[i];
         if (!node_find(table, option->name))
-            memcpy((char *)own + option->offset, (const char *)global + option->offset, value_size(option));
+            memcpy((char *)own + option->offset, (const char *)wider + option->offset, value_size(option));
     }
 }
 
@@ -134,7 +134,6 @@ void finish_pool(struct reader *reader, const struct node *table, struct pool_co
                  const struct timeouts_config *timeouts) {
     const struct node *backends = node_find(table, "backends");
     const struct node *discovery = node_find(table, "discovery");
-    pool->name = arena_copy(&reader->kept, node_key(table));
     if (table->kind != NODE_TABLE)
         return;
     if (!node_key(table).length || node_key(table).length >= MEMBER_NAME_SIZE ||
@@ -148,13 +147,12 @@ void finish_pool(struct reader *reader, const struct node *table, struct pool_co
               "the pool %s needs backends, such as backends = [\"10.0.0.1:80\"], or discovery",
               quoted(reader, node_key(table)));
 
-    check_key_order(reader, node_find(table, "key"), pool);
     finish_algorithm(reader, table, pool);
     finish_bound(reader, table, pool);
     check_retry_on(reader, table, pool);
     finish_tls(reader, table, &pool->tls);
-    check_edits(reader, node_find(table, "request_headers"), &pool->request_headers);
-    check_edits(reader, node_find(table, "response_headers"), &pool->response_headers);
+    finish_edits(reader, node_find(table, "request_headers"), &pool->request_headers);
+    finish_edits(reader, node_find(table, "response_headers"), &pool->response_headers);
     inherit_timeouts(node_find(table, "timeouts"), &pool->timeouts, timeouts);
     check_queue(reader, table, pool);
     check_sticky(reader, table, pool);

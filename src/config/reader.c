@@ -1,6 +1,8 @@
 /* Walks a tree beside the tables of options. */
 #include "config/reader.h"
 
+#include <xxhash.h>
+
 static const struct option *find_option(const struct section *section, struct slice name) {
     for (size_t i = 0; i < section->count; i++)
         if (slice_equals(name, slice_of(section->options[i].name)))
@@ -46,12 +48,8 @@ void check_keys(struct reader *reader, const struct section *section, const stru
 
 void report_missing(struct reader *reader, const struct option *option, const struct node *table,
                     const char *whose) {
-    if (option->shape == SHAPE_NAMED)
-        FAULT(reader, table->place, "%s needs %s; add a %s table", whose, option->name,
-              option->section->title);
-    else
-        FAULT(reader, node_place(table, option->name), "%s needs %s, such as %s = %s", whose, option->name,
-              option->name, option->example);
+    FAULT(reader, node_place(table, option->name), "%s needs %s, such as %s = %s", whose, option->name,
+          option->name, option->example);
 }
 
 void check_pair(struct reader *reader, const struct node *table, const char *one, const char *other) {
@@ -97,17 +95,23 @@ static const char *read_table(struct reader *reader, const struct option *option
 void read_item(struct reader *reader, const struct option *option, const struct node *node, void *target) {
     if (option->may_be_false && node_is_false(node))
         return;
+    reader->problem_at = 0;
     const char *problem =
         (option->type == OPTION_TABLE ? read_table : read_value)(reader, option, node, target);
     if (!problem)
         return;
+    struct config_place place = option->shape == SHAPE_NAMED ? node->key_place : node->place;
+    if (reader->problem_at && node->is_verbatim)
+        place = (struct config_place){node->place.line, node->place.column + (uint32_t)reader->problem_at};
+    else if (reader->problem_at)
+        problem = arena_format(&reader->scratch, "at byte %zu, %s", reader->problem_at, problem);
     /* A named item goes by its name, since the value of a field may be a secret. */
     if (option->shape == SHAPE_NAMED)
-        FAULT(reader, node->key_place, "%s in %s: %s", quoted(reader, node_key(node)), option->name, problem);
+        FAULT(reader, place, "%s in %s: %s", quoted(reader, node_key(node)), option->name, problem);
     else if (!node_key(node).length)
-        FAULT(reader, node->place, "%s in %s: %s", shown(reader, node), option->name, problem);
+        FAULT(reader, place, "%s in %s: %s", shown(reader, node), option->name, problem);
     else
-        FAULT(reader, node->place, "%s = %s: %s", option->name, shown(reader, node), problem);
+        FAULT(reader, place, "%s = %s: %s", option->name, shown(reader, node), problem);
 }
 
 static size_t count_items(const struct option *option, const struct node *node) {
@@ -127,14 +131,13 @@ static void read_items(struct reader *reader, const struct option *option, const
         return;
     size_t size = value_size(option);
     list.items = arena_new(&reader->kept, list.count, size);
+    memcpy(target, &list, sizeof list);
     for (size_t i = 0; i < list.count; i++)
         read_item(reader, option, is_named ? &node->children[i] : node_item(node, i), list.items + i * size);
-    memcpy(target, &list, sizeof list);
 }
 
 static bool is_empty(const struct option *option, const struct node *node) {
-    return node->kind == (option->shape == SHAPE_NAMED ? NODE_TABLE : NODE_LIST) && !node->count &&
-           option->shape != SHAPE_SINGLE;
+    return option->shape == SHAPE_LIST && !node_count(node);
 }
 
 void read_section(struct reader *reader, const struct section *section, const struct node *table,
@@ -155,4 +158,17 @@ void read_section(struct reader *reader, const struct section *section, const st
     }
     if (table)
         check_keys(reader, section, table);
+}
+
+uint64_t hash_node(const struct node *node, uint64_t seed) {
+    if (!node)
+        return seed;
+    double facts[] = {node->kind, node->number, node->boolean};
+    uint64_t hash = XXH3_64bits_withSeed(node->key, node->key_length, seed);
+    hash =
+        XXH3_64bits_withSeed(node->text, node->text_length, XXH3_64bits_withSeed(facts, sizeof facts, hash));
+    uint64_t sum_in_any_order = hash;
+    for (size_t i = 0; i < node->count; i++)
+        sum_in_any_order += hash_node(&node->children[i], hash);
+    return sum_in_any_order;
 }

@@ -1,7 +1,7 @@
 /* A config is made in three steps:
  *
  *   tree.cpp               TOML text to a tree of nodes
- *   reader.c, values.c     each node into its field, as the tables of options.c say
+ *   reader.c, values.c     each node into its field, as the tables of options say
  *   config.c, pools.c ...  what depends on more than one option
  *
  * A fault stops nothing, so that one run lists them all: its field is left zero, and later steps allow for
@@ -17,8 +17,11 @@ struct reader {
     const char *file;   /* As it was given. */
     const char *folder; /* Absolute. */
     struct faults *faults;
-    struct arena kept;    /* What the result points to. */
-    struct arena scratch; /* The tree and the parts of messages. */
+    const struct node *top;
+    struct config *config; /* What has been read so far. NULL for a discovery file. */
+    size_t problem_at;     /* If not 0, the last problem lies at this byte of its text, counted from 1. */
+    struct arena kept;     /* What the result points to. */
+    struct arena scratch;  /* The tree and the parts of messages. */
 };
 
 #define FAULT(reader, place, ...) faults_add((reader)->faults, (reader)->file, place, __VA_ARGS__)
@@ -42,7 +45,7 @@ void check_pair(struct reader *reader, const struct node *table, const char *one
 void refuse(struct reader *reader, const struct node *table, const char *name, const char *with,
             const char *reason);
 
-/* values.c, addresses.c, fields.c, keys.c */
+/* values.c, and a file for each kind of value that needs more */
 
 /* One value on its way into a field. */
 struct value {
@@ -57,7 +60,18 @@ struct value {
 typedef const char *value_reader(const struct value *value);
 
 value_reader read_listener, read_backend, read_resolver, read_cidr, read_host, read_route_host, read_target,
-    read_route_path, read_field, read_field_slice, read_field_value, read_key;
+    read_route_path, read_route_prefix, read_field, read_field_slice, read_field_value, read_key, read_regex,
+    read_condition, read_url, read_body, read_page, read_rate, read_share, read_parameter, read_log_field;
+
+/* These return a problem too. What they read must live in `kept`. */
+const char *parse_source(struct reader *reader, struct slice text, struct value_source *source);
+const char *parse_template(const struct value *value, struct text_template *form);
+/* Reads the decimal number that the text starts with, and gives what follows it; or returns false. */
+bool split_amount(struct slice text, double *amount, struct slice *unit);
+/* The source to use for one of nginx's variables, or NULL. */
+const char *source_for_variable(struct reader *reader, struct slice name);
+/* A hash of what is written, wherever it stands. Takes NULL. */
+uint64_t hash_node(const struct node *node, uint64_t seed);
 
 size_t value_size(const struct option *option);
 const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
@@ -92,9 +106,18 @@ void finish_pool(struct reader *reader, const struct node *table, struct pool_co
 void finish_tls(struct reader *reader, const struct node *table, struct tls_config *tls);
 void finish_backends(struct reader *reader, const struct node *list, struct pool_config *pool);
 void finish_discovery(struct reader *reader, const struct node *table, struct discovery_config *discovery);
-void finish_routes(struct reader *reader, const struct node *top, struct config *config);
-void check_edits(struct reader *reader, const struct node *table, const struct edits_config *edits);
-void check_key_order(struct reader *reader, const struct node *list, const struct pool_config *pool);
+void finish_values(struct reader *reader, const struct node *table, struct config *config);
+/* Joins routes and pools. It comes before finish_pool(), and finish_route() after. */
+void link_routes(struct reader *reader, const struct node *top, struct config *config);
+void finish_route(struct reader *reader, const struct node *table, struct route_config *route);
+void finish_action(struct reader *reader, const struct node *table, struct route_config *route);
+void check_captures(struct reader *reader, const struct node *table, const struct route_config *route);
+void finish_edits(struct reader *reader, const struct node *table, struct edits_config *edits);
+void finish_networks(network_list *list);
+/* Gives `own` what `table` does not set. */
+void inherit_timeouts(const struct node *table, struct timeouts_config *own,
+                      const struct timeouts_config *wider);
+void check_key_list(struct reader *reader, const struct node *list, const key_list *keys);
 /* Reads the top table of a discovery file, as config_load_members() describes. */
 bool read_members(struct reader *reader, const struct node *top, struct member_config **members,
                   size_t *count);

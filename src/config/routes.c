@@ -1,98 +1,79 @@
-/* Paths, and the pools that routes lead to. */
-#include "config/names.h"
-#include "config/path.h"
+/* Options of a route that depend on each other. */
 #include "config/reader.h"
 
-/* Guessing takes a look at every pool. */
-enum { MOST_GUESSES = 20 };
-
-static const char *check_path(const struct value *value) {
-    if (value->text.data[0] != '/')
-        return expectation(value->reader, value->option);
-    return is_target(value->text) ? NULL : "write a space as %20, and # as %23";
+static bool are_same_keys(const key_list *a, const key_list *b) {
+    for (size_t i = 0; i < a->count && a->count == b->count; i++)
+        if (!key_source_equals(&a->items[i], &b->items[i]))
+            return false;
+    return a->count == b->count;
 }
 
-const char *read_target(const struct value *value) {
-    *(const char **)value->target = value->text.data;
-    return check_path(value);
+static void finish_destinations(struct reader *reader, const struct node *table, struct route_config *route) {
+    const struct node *split = node_find(table, "split");
+    bool is_sound = !reader->faults->errors;
+    double shares = 0;
+    FOR_EACH(to, route->destinations) {
+        const struct pool_config *pool = &reader->config->pools.items[to->pool];
+        shares += to->share;
+        to->timeouts = route->timeouts;
+        inherit_timeouts(node_find(table, "timeouts"), &to->timeouts, &pool->timeouts);
+        if (is_sound && !to->keys.count && !pool->failover)
+            FAULT(reader, table ? table->place : node_find(reader->top, "pools")->children[to->pool].place,
+                  "the pool %s needs key, such as key = \"header:X-User-Id\", since failover = false sends a "
+                  "request only to its key's owner",
+                  quoted(reader, slice_of(pool->name)));
+        if (is_sound && split && !are_same_keys(&to->keys, &route->destinations.items->keys))
+            FAULT(reader, split->place,
+                  "split goes by the key, and the pools %s and %s differ in theirs; give the route a key",
+                  quoted(reader, slice_of(route->destinations.items->pool_name)),
+                  quoted(reader, slice_of(pool->name)));
+    }
+    if (is_sound && split && shares <= 0)
+        FAULT(reader, split->place,
+              "split needs a pool with a share above 0, as in { stable = 95, canary = 5 }");
 }
 
-const char *read_route_path(const struct value *value) {
-    if (strchr(value->text.data, '?'))
-        return "a route does not look at the query; leave it out";
-    if (slice_end(value->text)[-1] == '*')
-        return "it is a prefix already; leave out the *";
-    char *normal = arena_new(&value->reader->kept, value->text.length + 1, 1);
-    *(struct slice *)value->target = slice_between(normal, put_normal_path(normal, value->text));
-    return check_path(value);
-}
-
-static void report_unknown_pool(struct reader *reader, const struct node *route, const char *name,
-                                const struct names *pools, bool may_guess) {
-    struct guess guess = {.typed = slice_of(name)};
-    for (size_t i = 0; may_guess && i < pools->count; i++)
-        guess_offer(&guess, pools->texts[i]);
-    if (guess.best)
-        FAULT(reader, node_place(route, "pool"), "there is no pool %s; did you mean %s?",
-              quoted(reader, guess.typed), quoted(reader, slice_of(guess.best)));
-    else
-        FAULT(reader, node_place(route, "pool"), "there is no pool %s; name one of the [pools.NAME] tables",
-              quoted(reader, guess.typed));
-}
-
-static void link_routes(struct reader *reader, const struct node *list, struct config *config) {
-    const char **texts = arena_new(&reader->scratch, config->pools.count, sizeof *texts);
-    for (size_t i = 0; i < config->pools.count; i++)
-        texts[i] = config->pools.items[i].name;
-    struct names pools = names_index(&reader->scratch, texts, config->pools.count);
-
-    size_t unknown = 0;
-    for (size_t i = 0; i < config->routes.count; i++) {
-        struct route_config *route = &config->routes.items[i];
-        route->pool = route->pool_name ? names_find(&pools, route->pool_name) : NAME_ABSENT;
-        if (route->pool_name && route->pool == NAME_ABSENT)
-            report_unknown_pool(reader, node_item(list, i), route->pool_name, &pools,
-                                unknown++ < MOST_GUESSES);
+/* An empty list could mean all as well as none. */
+static void refuse_empty_lists(struct reader *reader, const struct node *table) {
+    static const char *const names[] = {"host", "path", "path_prefix", "allow"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const struct node *list = node_find(table, names[i]);
+        if (list && !node_count(list))
+            FAULT(reader, list->place, "%s is empty; give it an item or leave it out", names[i]);
     }
 }
 
-static void warn_of_unreached(struct reader *reader, const struct node *top, const struct config *config) {
-    const struct node *list = node_find(top, "routes");
-    bool *is_reached = arena_new(&reader->scratch, config->pools.count, sizeof(bool));
-    const struct node *takes_all = NULL;
-    for (size_t i = 0; i < config->routes.count; i++) {
-        const struct route_config *route = &config->routes.items[i];
-        is_reached[route->pool] = true;
-        if (takes_all)
-            WARN(reader, node_item(list, i)->place,
-                 "this route is never reached, since the one on line %u matches every request; put that last",
-                 takes_all->place.line);
-        else if (!route->host.length && route->path_prefix.length <= 1)
-            takes_all = node_item(list, i);
-    }
-    for (size_t i = 0; i < config->pools.count; i++) {
-        const struct node *pool = &node_find(top, "pools")->children[i];
-        if (!is_reached[i])
-            WARN(reader, pool->place, "no route leads to the pool %s; add one, or remove the pool",
-                 quoted(reader, node_key(pool)));
-    }
+static void finish_rate_limit(const struct node *table, struct route_config *route) {
+    static const char *const conditions[] = {"host", "path", "path_prefix", "path_regex", "when"};
+    struct rate_limit_config *limit = &route->rate_limit;
+    limit->burst = limit->burst ? limit->burst : limit->rate.count;
+    limit->identity = hash_node(node_find(table, "name"), limit->rate.interval_ns * 1000003 + limit->burst);
+    for (size_t i = 0; i < COUNT_OF(conditions) && !route->name; i++)
+        limit->identity = hash_node(node_find(table, conditions[i]), limit->identity);
 }
 
-void finish_routes(struct reader *reader, const struct node *top, struct config *config) {
-    const struct node *list = node_find(top, "routes");
-    if (!config->pools.count)
+void finish_route(struct reader *reader, const struct node *table, struct route_config *route) {
+    if (!node_find(table, "max_body"))
+        route->max_body = reader->config->max_body;
+    finish_destinations(reader, table, route);
+    if (!table || table->kind != NODE_TABLE)
         return;
-    if (node_count(list)) {
-        link_routes(reader, list, config);
-        /* A route with a fault could look as if it matched everything. */
-        if (!reader->faults->errors)
-            warn_of_unreached(reader, top, config);
-    } else if (config->pools.count > 1) {
-        FAULT(reader, node_find(top, "pools")->children[1].place,
-              "several pools need routes; add a [[routes]] table with pool = \"NAME\" for each");
-    } else {
-        config->routes.items = arena_new(&reader->kept, 1, sizeof(struct route_config));
-        config->routes.items[0].pool_name = config->pools.items[0].name;
-        config->routes.count = 1;
-    }
+    route->place = table->place;
+    refuse_empty_lists(reader, table);
+    if (node_find(table, "path"))
+        refuse(reader, table, "path_prefix", "path", "that names the whole path");
+    if (node_find(table, "rewrite"))
+        refuse(reader, table, "strip_prefix", "rewrite", "that gives the whole path");
+    else if (route->strip_prefix && !node_find(table, "path_prefix"))
+        FAULT(reader, node_place(table, "strip_prefix"),
+              "strip_prefix needs path_prefix; with a regex, use rewrite");
+    finish_networks(&route->allow);
+    finish_networks(&route->deny);
+    finish_rate_limit(table, route);
+    check_key_list(reader, node_find(table, "key"), &route->keys);
+    finish_edits(reader, node_find(table, "request_headers"), &route->request_headers);
+    finish_edits(reader, node_find(table, "response_headers"), &route->response_headers);
+    finish_action(reader, table, route);
+    if (route->path_regex || !node_find(table, "path_regex"))
+        check_captures(reader, table, route);
 }

@@ -1,6 +1,10 @@
 /* The one place that knows toml++. */
 #include <algorithm>
 #include <string_view>
+
+/* TOML 1.1 must be asked for when the parser is compiled, so the shared library is of no use. */
+#define TOML_ENABLE_UNRELEASED_FEATURES 1
+#define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
 
 extern "C" {
@@ -80,6 +84,8 @@ void convert(arena *arena, const toml::node &from, node &to) {
         to.kind = NODE_TEXT;
         to.text = copy(arena, text->get());
         to.text_length = text->get().size();
+        to.is_verbatim = from.source().end.line == to.place.line &&
+                         from.source().end.column - to.place.column == to.text_length + 2;
     } else if (from.is_number()) {
         to.kind = NODE_NUMBER;
         to.number = from.is_integer() ? static_cast<double>(**from.as_integer()) : **from.as_floating_point();

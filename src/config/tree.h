@@ -22,6 +22,7 @@ struct node {
     size_t key_length, text_length;
     double number;
     bool boolean;
+    bool is_verbatim;            /* Its text stands between two quotes on one line, with no escape. */
     const struct node *children; /* In file order. */
     size_t count;
 };

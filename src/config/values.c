@@ -48,8 +48,7 @@ struct unit {
     double scale;
 };
 
-/* Reads the decimal number that the text starts with, and returns what follows it; or false. */
-static bool split_amount(struct slice text, double *amount, struct slice *unit) {
+bool split_amount(struct slice text, double *amount, struct slice *unit) {
     char *end;
     *amount = strtod(text.data, &end);
     size_t digits = (size_t)(end - text.data);
@@ -97,6 +96,25 @@ static const char *read_size(const struct value *value) {
         return NULL;
     }
     return "a size is one number and one of B, KiB, MiB, GiB, kB, MB and GB, such as \"64MiB\"";
+}
+
+const char *read_rate(const struct value *value) {
+    static const struct unit units[] = {{"s", 1e9}, {"m", 60e9}, {"h", 3600e9}};
+    double count;
+    struct slice unit;
+    bool is_decimal = split_amount(value->text, &count, &unit);
+    struct slice before_slash = slice_trim(slice_split(&unit, '/')); /* nginx has an "r" here. */
+    for (size_t i = 0; is_decimal && slice_starts_with(SLICE("r"), before_slash) && i < COUNT_OF(units);
+         i++) {
+        if (!slice_equals(slice_trim(unit), slice_of(units[i].name)))
+            continue;
+        double interval_ns = units[i].scale / count;
+        if (count > 1e6 || interval_ns > 3600e9)
+            return "it must be at least \"1/h\", and its number at most 1000000";
+        *(struct rate *)value->target = (struct rate){(uint64_t)interval_ns, (uint32_t)ceil(count)};
+        return NULL;
+    }
+    return "a rate is a number and one of /s, /m and /h, such as \"100/s\"";
 }
 
 static const char *read_choice(const struct value *value) {
@@ -167,12 +185,14 @@ enum {
     TEXT = 1 << NODE_TEXT,
     NUMBER = 1 << NODE_NUMBER,
     BOOLEAN = 1 << NODE_BOOLEAN,
+    NESTED = 1 << NODE_LIST | 1 << NODE_TABLE,
 };
 
 static const struct {
     value_reader *read;
     unsigned kinds; /* The kinds of node that `read` is given. */
     size_t size;
+    bool is_exact; /* Its text is given as it was written, whatever that is. */
 } types[] = {
     [OPTION_BOOLEAN] = {read_boolean, BOOLEAN, sizeof(bool)},
     [OPTION_COUNT] = {read_count, NUMBER, sizeof(uint32_t)},
@@ -199,6 +219,17 @@ static const struct {
     [OPTION_STATUS] = {read_status, TEXT | NUMBER, sizeof(struct status_range)},
     [OPTION_ROUTE_HOST] = {read_route_host, TEXT, sizeof(struct slice)},
     [OPTION_ROUTE_PATH] = {read_route_path, TEXT, sizeof(struct slice)},
+    [OPTION_ROUTE_PREFIX] = {read_route_prefix, TEXT, sizeof(struct slice)},
+    [OPTION_REGEX] = {read_regex, TEXT, sizeof(struct regex *), .is_exact = true},
+    [OPTION_CONDITION] = {read_condition, TEXT | NUMBER | BOOLEAN | NESTED, sizeof(struct condition),
+                          .is_exact = true},
+    [OPTION_URL] = {read_url, TEXT, sizeof(struct text_template)},
+    [OPTION_BODY] = {read_body, TEXT, sizeof(struct text_template), .is_exact = true},
+    [OPTION_PAGE] = {read_page, TEXT, sizeof(struct page)},
+    [OPTION_RATE] = {read_rate, TEXT | NUMBER, sizeof(struct rate)},
+    [OPTION_SHARE] = {read_share, NUMBER, sizeof(struct destination)},
+    [OPTION_PARAMETER] = {read_parameter, TEXT, sizeof(struct slice)},
+    [OPTION_LOG_FIELD] = {read_log_field, TEXT, sizeof(struct log_field)},
 };
 
 size_t value_size(const struct option *option) {
@@ -221,7 +252,9 @@ const char *read_value(struct reader *reader, const struct option *option, const
         return wrong_kind(reader, option, node);
 
     struct value value = {.reader = reader, .option = option, .node = node, .target = target};
-    if (kinds & TEXT) {
+    if (types[option->type].is_exact) {
+        value.text = (struct slice){arena_copy(&reader->kept, node_text(node)), node->text_length};
+    } else if (kinds & TEXT) {
         struct slice text =
             node->kind == NODE_TEXT ? slice_trim(node_text(node)) : slice_of(shown(reader, node));
         if (!text.length && option->type != OPTION_FIELD_VALUE)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { MOST_FIELDS = 8 };
+#include "base/block.h"
 
 static const char *const phrases[] = {
     [100] = "Continue",
@@ -27,12 +27,14 @@ static const char *const phrases[] = {
     [405] = "Method Not Allowed",
     [408] = "Request Timeout",
     [409] = "Conflict",
+    [410] = "Gone",
     [413] = "Content Too Large",
     [414] = "URI Too Long",
     [421] = "Misdirected Request",
     [422] = "Unprocessable Content",
     [429] = "Too Many Requests",
     [431] = "Request Header Fields Too Large",
+    [451] = "Unavailable For Legal Reasons",
     [500] = "Internal Server Error",
     [501] = "Not Implemented",
     [502] = "Bad Gateway",
@@ -72,33 +74,23 @@ bool request_is_refused(const struct head *head, struct failure *failure) {
 }
 
 void reply_send(struct stream *stream, unsigned status, struct fields fields, struct slice body) {
-    struct field items[MOST_FIELDS + 2];
+    size_t size = (fields.count + 2) * sizeof(struct field);
     char digits[DECIMAL_MAX];
     struct head head = {.status = status,
-                        .fields = {items, 0},
+                        .fields = {block_take(size), 0},
                         .body = body.length ? BODY_SIZED : BODY_NONE,
                         .body_length = body.length};
-    fields_add(&head.fields, SLICE("Date"), current_date(), FIELD_DATE);
-    for (size_t i = 0; i < SMALLER(fields.count, MOST_FIELDS); i++)
-        items[head.fields.count++] = fields.items[i];
+    if (!fields_find(fields, FIELD_DATE))
+        fields_add(&head.fields, SLICE("Date"), current_date(), FIELD_DATE);
+    for (size_t i = 0; i < fields.count; i++)
+        head.fields.items[head.fields.count++] = fields.items[i];
     if (status_allows_body(status))
         fields_add(&head.fields, SLICE("Content-Length"),
                    slice_between(digits, put_decimal(digits, body.length)), FIELD_CONTENT_LENGTH);
 
     stream_send_head(stream, &head);
+    block_give(head.fields.items, size);
     if (body.length)
         stream_send_data(stream, body);
     stream_send_end(stream, NO_FIELDS);
-}
-
-void reply_error(struct stream *stream, unsigned status, const char *detail) {
-    struct field items[2];
-    struct fields fields = {items, 0};
-    fields_add(&fields, SLICE("Content-Type"), SLICE("text/plain; charset=utf-8"), FIELD_OTHER);
-    if (status == 405)
-        fields_add(&fields, SLICE("Allow"), SLICE("GET, HEAD, POST, PUT, DELETE, OPTIONS, PATCH"),
-                   FIELD_OTHER);
-    char body[256];
-    snprintf(body, sizeof body, "%u %.*s: %s\n", status, SLICE_FORMAT(status_phrase(status)), detail);
-    reply_send(stream, status, fields, slice_of(body));
 }

@@ -3,11 +3,9 @@
 
 #include "http/stream.h"
 
-/* Sends a whole response with `fields`, of which there may be up to 8, and Date and Content-Length.
- * The stream leaves the body out if the request was HEAD. */
+/* Sends a whole response with `fields`, Date and Content-Length. The stream leaves the body out if the
+ * request was HEAD. */
 void reply_send(struct stream *stream, unsigned status, struct fields fields, struct slice body);
-/* Sends "404 Not Found: `detail`" as plain text. */
-void reply_error(struct stream *stream, unsigned status, const char *detail);
 
 /* Whether a request is one that no version of HTTP may bring to a backend, and if so why. */
 bool request_is_refused(const struct head *head, struct failure *failure);

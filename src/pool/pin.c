@@ -34,10 +34,13 @@ bool pin_names(const struct pin *pin, const char *backend_name) {
     return pin->tag == tag_of(pin->nonce, backend_name);
 }
 
-void pin_write(char cookie[static PIN_LENGTH], const char *backend_name,
+void pin_write(char cookie[static PIN_LENGTH], struct slice earlier, const char *backend_name,
                const struct ringway_placement *placement, size_t member) {
-    uint64_t nonce;
+    const unsigned fresh_bits = 4 * (NONCE_DIGITS - PIN_KEPT_LENGTH);
+    uint64_t nonce, kept;
     random_secret(&nonce, sizeof nonce);
+    if (earlier.length == PIN_LENGTH && read_hex(slice_first(earlier, PIN_KEPT_LENGTH), &kept))
+        nonce = kept << fresh_bits | nonce % ((1U << fresh_bits) - TRIES);
     for (unsigned tries = 1;; tries++, nonce++) {
         put_hex(put_slice(put_hex(cookie, nonce, NONCE_DIGITS), MARK), tag_of(nonce, backend_name),
                 TAG_DIGITS);

@@ -67,6 +67,15 @@ static void add_figures(struct buffer *lines, const struct access_entry *entry) 
     buffer_commit(lines, put_decimal(put_slice(out, SLICE(",\"retries\":")), entry->retries));
 }
 
+static void add_chosen_fields(struct buffer *lines, const struct access_entry *entry) {
+    FOR_EACH(field, entry->config->log_fields) {
+        add_text(lines, field == entry->config->log_fields.items ? SLICE(",\"fields\":{") : SLICE(","),
+                 field->label, false);
+        add_text(lines, SLICE(":"), plan_text(entry->plan, &field->value), false);
+    }
+    buffer_append(lines, entry->config->log_fields.count ? SLICE("}") : SLICE_EMPTY);
+}
+
 void access_log_add(struct access_log *log, const struct access_entry *entry) {
     struct buffer *lines = &log->lines;
     char *out = buffer_reserve(lines, buffer_length(lines) ? FIXED_TEXT_MAX : BATCH_SIZE);
@@ -77,10 +86,12 @@ void access_log_add(struct access_log *log, const struct access_entry *entry) {
     add_text(lines, SLICE(",\"host\":"), entry->host, false);
     add_text(lines, SLICE(",\"path\":"), entry->path, false);
     add_figures(lines, entry);
+    add_name(lines, SLICE(",\"route\":"), entry->plan->route ? entry->plan->route->name : NULL);
     add_name(lines, SLICE(",\"pool\":"), entry->pool);
     add_name(lines, SLICE(",\"backend\":"), entry->backend);
     add_text(lines, SLICE(",\"request_id\":"), entry->request_id, false);
     add_name(lines, SLICE(",\"failure\":"), entry->failure);
+    add_chosen_fields(lines, entry);
     buffer_append(lines, SLICE("}\n"));
 
     if (buffer_length(lines) >= BATCH_SIZE)

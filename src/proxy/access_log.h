@@ -1,10 +1,9 @@
 /* One worker's part of the access log: it gathers JSON lines, and hands them to the writer in batches. */
 #pragma once
 
-#include "base/address.h"
-#include "base/buffer.h"
 #include "base/deadline.h"
 #include "base/writer.h"
+#include "route/plan.h"
 
 /* A zeroed one is off. */
 struct access_log {
@@ -23,6 +22,8 @@ struct access_entry {
     bool has_first_byte, spilled, spread;
     const char *pool, *backend, *failure;
     unsigned retries;
+    const struct config *config;
+    const struct plan *plan;
 };
 
 /* Hands over what it has gathered, then uses `writer`, which may be NULL. */

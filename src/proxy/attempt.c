@@ -141,7 +141,7 @@ static void dial(struct attempt *attempt, enum dial_mode mode) {
     else if (attempt->follows && exchange->signs_in)
         mode = DIAL_ALONE;
     attempt->state = ATTEMPT_CONNECTING;
-    struct stream *stream = dial_start(&attempt->dial, endpoint, mode, &exchange->config->timeouts);
+    struct stream *stream = dial_start(&attempt->dial, endpoint, mode, exchange->timeouts);
     if (stream)
         send_request(attempt, stream);
 }

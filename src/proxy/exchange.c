@@ -2,7 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "http/reply.h"
+#include "route/rate_limit.h"
 
 /* While no attempt can send it, this much of a body is read, so that a small request's end is seen. */
 enum { READ_AHEAD = 16 * KIB };
@@ -20,8 +20,7 @@ static void sample_key(struct exchange *exchange, struct slice key) {
 
 void exchange_refuse_body(struct exchange *exchange) {
     counter_add(&exchange->proxy->bodies_refused, 1);
-    log_warning("pool %s: refusing large bodies, since others hold all of body_memory",
-                exchange->config->name);
+    exchange_log_failure(exchange, NULL, "", "refusing large bodies, since others hold all of body_memory");
     exchange_give_up(exchange, 503, "there is no memory to hold the request's body");
 }
 
@@ -37,26 +36,103 @@ static void ask_for_body(struct exchange *exchange) {
     exchange->expects_continue = false;
 }
 
-static void await_body(struct exchange *exchange) {
-    exchange->phase = PHASE_COLLECTING;
-    if (!body_budget_admits(exchange->body.expected)) {
+static void await_body(struct exchange *exchange, enum phase phase) {
+    exchange->phase = phase;
+    if (phase == PHASE_COLLECTING && !body_budget_admits(exchange->body.expected)) {
         exchange_refuse_body(exchange);
         return;
     }
+    if (!exchange->pool)
+        exchange_start_timing(exchange, &exchange->lease->routing->config->timeouts);
     ask_for_body(exchange);
 }
 
-void exchange_place(struct exchange *exchange) {
+static void place(struct exchange *exchange) {
     struct pool_slot *slot = pool_slot(exchange->pool);
-    struct slice key = buffer_bytes(&exchange->key.bytes);
+    struct slice key = buffer_bytes(&exchange->plan.key.bytes);
     counter_add(&slot->keyless, !key.length);
-    if (key.length && !prompt_block_count(&exchange->key.prompt) && hot_keys_want(&slot->sampler))
+    if (key.length && !prompt_block_count(&exchange->plan.key.prompt) && hot_keys_want(&slot->sampler))
         sample_key(exchange, key);
     exchange_attempt(exchange);
 }
 
-static void read_request_fields(struct exchange *exchange, const struct config *config) {
-    const struct head *request = exchange->request;
+/* Returns false if that has finished the exchange. */
+static bool enter_pool(struct exchange *exchange) {
+    const struct routing *routing = exchange->lease->routing;
+    const struct destination *to = exchange->plan.destination;
+    exchange->config = &routing->config->pools.items[to->pool];
+    exchange->pool = routing->pools[to->pool];
+    counter_add(&pool_slot(exchange->pool)->requests, 1);
+    if (exchange->signs_in && exchange->request->version == HTTP_2) {
+        exchange->client->needs_http1 = true;
+        exchange_give_up(exchange, 0, "signing in a connection needs HTTP/1.1");
+        return false;
+    }
+    if (exchange->signs_in) {
+        sign_in_begin(exchange->connection);
+        ask_for_body(exchange); /* A challenge in place of the 100 would leave the connection unusable. */
+    }
+    exchange_start_timing(exchange, &to->timeouts);
+    exchange->is_broadcast = exchange_is_broadcast(exchange);
+    if (request_ends_here(exchange->request))
+        exchange_answer_as_last_hop(exchange);
+    else if (exchange->is_broadcast &&
+             LARGER(exchange->body.expected, exchange->body.length) > REPLAY_BODY_MAX)
+        refuse_broadcast(exchange);
+    else
+        return true;
+    return false;
+}
+
+/* Both return false if they have refused the request. */
+static bool admit_length(struct exchange *exchange, size_t more) {
+    const struct route_config *route = exchange->plan.route;
+    if (!route || !route->max_body || exchange->body.length + more <= route->max_body ||
+        exchange->phase == PHASE_TUNNEL)
+        return true;
+    exchange_give_up(exchange, 413, BODY_TOO_LARGE);
+    return false;
+}
+
+static bool admit_rate(struct exchange *exchange) {
+    const struct plan *plan = &exchange->plan;
+    if (!plan->rate_key || exchange->passed_limit)
+        return true;
+    uint64_t wait_ns = rate_limit_pass(&plan->route->rate_limit, plan->rate_key, clock_now_us() * 1000);
+    exchange->passed_limit = !wait_ns;
+    if (wait_ns)
+        exchange_refuse_rate(exchange, wait_ns);
+    return !wait_ns;
+}
+
+/* A client stops its upload after any other answer, but goes on after a success. */
+static bool must_discard_body(const struct exchange *exchange) {
+    const struct route_config *route = exchange->plan.route;
+    return route->action == ACTION_RESPOND && route->respond.status < 300 &&
+           exchange->request->body != BODY_NONE && !exchange->body.ended;
+}
+
+void exchange_follow_plan(struct exchange *exchange) {
+    const struct plan *plan = &exchange->plan;
+    if (plan->refusal) {
+        exchange_give_up(exchange, plan->status, plan->refusal);
+        return;
+    }
+    if (!admit_length(exchange, 0) || !admit_rate(exchange) ||
+        (plan->destination && !exchange->pool && !enter_pool(exchange)))
+        return;
+    if (plan->needs_body || (exchange->is_broadcast && !exchange->body.ended))
+        await_body(exchange, PHASE_COLLECTING);
+    else if (plan->destination)
+        place(exchange);
+    else if (must_discard_body(exchange))
+        await_body(exchange, PHASE_DISCARDING);
+    else
+        exchange_answer(exchange);
+}
+
+static void read_request_fields(struct exchange *exchange, const struct head *request,
+                                const struct config *config) {
     const struct field *id = NULL;
     for (const struct field *field = request->fields.items;
          field < request->fields.items + request->fields.count; field++) {
@@ -73,66 +149,31 @@ static void read_request_fields(struct exchange *exchange, const struct config *
         put_hex(put_hex(exchange->new_request_id, random_number(), 16), random_number(), 16);
 }
 
-static void answer_as_last_hop(struct exchange *exchange) {
-    if (slice_equals(exchange->request->method, SLICE("TRACE"))) {
-        exchange_give_up(exchange, 405, "TRACE is only forwarded");
-        return;
-    }
-    exchange_count_own_response(exchange, 200);
-    reply_send(exchange->client, 200, NO_FIELDS, SLICE_EMPTY);
-    exchange_finish(exchange);
+static uint16_t listener_port(const struct client *connection) {
+    union socket_address local = {0};
+    socklen_t length = sizeof local;
+    getsockname(connection->sock->fd, &local.any, &length);
+    return local.any.sa_family == AF_UNIX ? 0 : ntohs(local.v4.sin_port);
 }
 
-static bool find_pool(struct exchange *exchange, const struct head *request) {
-    const struct routing *routing = exchange->lease->routing;
-    const struct route_config *route = router_match(routing->router, request->host, head_path(request));
-    if (!route)
-        return false;
-    exchange->config = &routing->config->pools.items[route->pool];
-    exchange->pool = routing->pools[route->pool];
-    counter_add(&pool_slot(exchange->pool)->requests, 1);
-    return true;
-}
-
-/* The key comes first, so that its part of the ring is fetched while the head is copied. */
+/* The plan comes first, so that the key's part of the ring is fetched while the head is copied. */
 static void on_request_head(void *owner, const struct head *request) {
     struct exchange *exchange = owner;
-    const struct config *config = exchange->lease->routing->config;
+    const struct routing *routing = exchange->lease->routing;
     bool may_await_body = request->body != BODY_NONE && request->body_length <= JSON_BODY_MAX;
-    exchange->origin = origin_of(request, &exchange->origin.peer, exchange->origin.secure, config);
-    bool has_key = find_pool(exchange, request) &&
-                   key_extract(&exchange->key, exchange->config,
-                               &(struct key_input){request, &exchange->origin.client,
-                                                   may_await_body ? NULL : &SLICE_EMPTY});
-    struct slice key = buffer_bytes(&exchange->key.bytes);
-    if (key.length)
-        ringway_prefetch(pool_slot(exchange->pool)->roster->placement, key.data, key.length);
+    origin_find_client(&exchange->origin, request, routing->config);
+    if (routing->config->reads_port)
+        exchange->origin.port = listener_port(exchange->connection);
+    read_request_fields(exchange, request, routing->config);
+    plan_make(&exchange->plan, routing->router, routing->config,
+              &(struct request_facts){request, &exchange->origin, new_request_id(exchange),
+                                      may_await_body ? NULL : &SLICE_EMPTY});
+    struct slice key = buffer_bytes(&exchange->plan.key.bytes);
+    if (key.length && exchange->plan.destination)
+        ringway_prefetch(pool_slot(routing->pools[exchange->plan.destination->pool])->roster->placement,
+                         key.data, key.length);
     exchange->request = head_clone(request);
-    read_request_fields(exchange, config);
-
-    if (!exchange->pool) {
-        exchange_give_up(exchange, 404, "no route matches the request");
-        return;
-    }
-    if (exchange->signs_in && request->version == HTTP_2) {
-        exchange->client->needs_http1 = true;
-        exchange_give_up(exchange, 0, "signing in a connection needs HTTP/1.1");
-        return;
-    }
-    if (exchange->signs_in) {
-        sign_in_begin(exchange->connection);
-        ask_for_body(exchange); /* A challenge in place of the 100 would leave the connection unusable. */
-    }
-    exchange_start_timing(exchange);
-    exchange->is_broadcast = exchange_is_broadcast(exchange);
-    if (request_ends_here(request))
-        answer_as_last_hop(exchange);
-    else if (exchange->is_broadcast && exchange->body.expected > REPLAY_BODY_MAX)
-        refuse_broadcast(exchange);
-    else if (has_key && !exchange->is_broadcast)
-        exchange_place(exchange);
-    else
-        await_body(exchange);
+    exchange_follow_plan(exchange);
 }
 
 /* ---- The body ---- */
@@ -162,7 +203,7 @@ static void collect(struct exchange *exchange, struct slice data) {
     else if (exchange->is_broadcast && exchange->body.length > REPLAY_BODY_MAX)
         refuse_broadcast(exchange);
     else if (exchange->body.length > JSON_BODY_MAX)
-        exchange_place_by_body(exchange);
+        exchange_plan_by_body(exchange);
 }
 
 /* With empty `data`, `length` bytes have been spliced to the backend. */
@@ -185,23 +226,28 @@ static void on_request_data(void *owner, struct slice data) {
     struct exchange *exchange = owner;
     exchange->expects_continue = false;
     exchange_note_progress(exchange);
+    if (!admit_length(exchange, data.length))
+        return;
     if (exchange->phase == PHASE_COLLECTING)
         collect(exchange, data);
+    else if (exchange->phase == PHASE_DISCARDING)
+        body_pass(&exchange->body, data.length);
     else
         upload(exchange, data, data.length);
 }
 
 static void on_request_spliced(void *owner, size_t length) {
     exchange_note_progress(owner);
-    upload(owner, SLICE_EMPTY, length);
+    if (admit_length(owner, length))
+        upload(owner, SLICE_EMPTY, length);
 }
 
 static void on_request_end(void *owner, struct fields trailers) {
     struct exchange *exchange = owner;
     body_end(&exchange->body, trailers);
-    if (exchange->phase == PHASE_COLLECTING) {
+    if (exchange->phase == PHASE_COLLECTING || exchange->phase == PHASE_DISCARDING) {
         exchange_note_progress(exchange);
-        (buffer_length(&exchange->key.bytes) ? exchange_place : exchange_place_by_body)(exchange);
+        (exchange->plan.needs_body ? exchange_plan_by_body : exchange_follow_plan)(exchange);
         return;
     }
     attempt_send_body(exchange->attempt);

@@ -1,6 +1,7 @@
 /* One request and its response, in any version of HTTP on either side. Private to proxy/.
  *
- *   ARRIVING -> route -> [COLLECTING the body] -> ATTEMPTING -> RESPONDING -> [TUNNEL] -> finish
+ *   ARRIVING -> plan -> [COLLECTING the body -> plan] -> ATTEMPTING -> RESPONDING -> [TUNNEL] -> finish
+ *                                                     -> [DISCARDING the body] -> answer -> finish
  *
  * A function that may finish the exchange, which frees it, is always the last thing that its caller does. */
 #pragma once
@@ -13,7 +14,14 @@
 
 enum { IDLE_MS = 1000 }; /* A backend that has said nothing for this long is late, or its response is idle. */
 
-enum phase { PHASE_ARRIVING, PHASE_COLLECTING, PHASE_ATTEMPTING, PHASE_RESPONDING, PHASE_TUNNEL };
+enum phase {
+    PHASE_ARRIVING,
+    PHASE_COLLECTING,
+    PHASE_DISCARDING,
+    PHASE_ATTEMPTING,
+    PHASE_RESPONDING,
+    PHASE_TUNNEL
+};
 
 struct exchange {
     struct proxy *proxy;
@@ -30,11 +38,11 @@ struct exchange {
     /* The request. */
     struct head *request;
     struct request_body body;
-    struct key key;
-    size_t key_charge;       /* What the key takes of the body budget. */
-    struct key_job *key_job; /* While a helper thread has the body. */
+    struct plan plan;
+    size_t plan_charge;        /* What the plan takes of the body budget. */
+    struct plan_job *plan_job; /* While a helper thread has the body. */
     char new_request_id[REQUEST_ID_LENGTH];
-    bool has_new_request_id, is_broadcast, expects_continue, answered_expect, signs_in;
+    bool has_new_request_id, is_broadcast, expects_continue, answered_expect, signs_in, passed_limit;
 
     /* Its attempts. There are several only while the whole body is held. */
     const struct pool_config *config;
@@ -56,6 +64,7 @@ struct exchange {
     uint64_t response_bytes;
     const char *failure;
 
+    const struct timeouts_config *timeouts;
     struct deadline tick;
     uint64_t started_us, responded_us;
     uint64_t progress_ms;      /* When anything last moved. */
@@ -69,17 +78,25 @@ static inline struct slice new_request_id(const struct exchange *exchange) {
 /* exchange.c: the request, from its head to its end. */
 void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client);
 void exchange_on_client_failure(void *owner, const struct failure *failure);
-/* Once its key is known. */
-void exchange_place(struct exchange *exchange);
+/* Takes the request as far as its plan goes. */
+void exchange_follow_plan(struct exchange *exchange);
 void exchange_refuse_body(struct exchange *exchange);
 /* Pauses the client or lets it go on, as the newest attempt needs. */
 void exchange_pace_upload(struct exchange *exchange);
 /* The request will not be sent again. */
 void exchange_forget_body(struct exchange *exchange);
 
-/* body_key.c: finds the key in a body that has ended or is too long, and places the request. */
-void exchange_place_by_body(struct exchange *exchange);
-void key_job_abandon(struct key_job *job);
+/* body_plan.c: plans again with a body that has ended or is too long, and follows that plan. */
+void exchange_plan_by_body(struct exchange *exchange);
+void plan_job_abandon(struct plan_job *job);
+
+/* answer.c: ringway's own responses. */
+/* Sends the route's redirect or fixed response, and finishes. */
+void exchange_answer(struct exchange *exchange);
+void exchange_answer_as_last_hop(struct exchange *exchange);
+void exchange_refuse_rate(struct exchange *exchange, uint64_t wait_ns);
+/* Answers with `status` and `text` if that is still possible, and otherwise cuts the response off. */
+void exchange_give_up(struct exchange *exchange, unsigned status, const char *text);
 
 /* failover.c: which attempts are made. */
 void exchange_attempt(struct exchange *exchange);
@@ -108,7 +125,7 @@ void exchange_relay_end(struct attempt *attempt, struct fields trailers);
 void exchange_on_client_drained(void *owner);
 
 /* timeouts.c */
-void exchange_start_timing(struct exchange *exchange);
+void exchange_start_timing(struct exchange *exchange, const struct timeouts_config *timeouts);
 
 static inline void exchange_note_progress(struct exchange *exchange) {
     exchange->progress_ms = clock_now_ms();
@@ -118,10 +135,7 @@ static inline void exchange_note_progress(struct exchange *exchange) {
 void exchange_finish(struct exchange *exchange);
 /* Otherwise it notes progress. */
 void exchange_finish_if_done(struct exchange *exchange);
-/* Answers with `status` and `text` if that is still possible, and otherwise cuts the response off. */
-void exchange_give_up(struct exchange *exchange, unsigned status, const char *text);
 void exchange_count_tunnel(struct exchange *exchange, int change);
-void exchange_count_own_response(struct exchange *exchange, unsigned status);
 /* `attempt` may be NULL. */
 void exchange_log_failure(const struct exchange *exchange, const struct attempt *attempt, const char *side,
                           const char *detail);

@@ -44,9 +44,9 @@ static const char *make_attempt(struct exchange *exchange) {
     struct demand *demand = &exchange->demand;
     const struct private_connections *private = sign_in_connections(exchange->connection);
     demand->signed_in = private ? private_connections_last(private, pool_slot(exchange->pool)->roster) : NULL;
-    demand->patience = exchange->attempt                                ? PATIENCE_NONE
-                       : demand->tried_count || exchange->key.is_issued ? PATIENCE_QUEUE
-                                                                        : PATIENCE_OWNER;
+    demand->patience = exchange->attempt                                     ? PATIENCE_NONE
+                       : demand->tried_count || exchange->plan.key.is_issued ? PATIENCE_QUEUE
+                                                                             : PATIENCE_OWNER;
     struct attempt *attempt = attempt_new(exchange, &events);
     attempt->ticket.on_turn = on_turn;
     enum admission admission = pool_acquire(exchange->pool, demand, &attempt->ticket);
@@ -61,7 +61,9 @@ static const char *make_attempt(struct exchange *exchange) {
 static enum demand_kind kind_of(const struct exchange *exchange) {
     if (exchange->is_broadcast)
         return DEMAND_BROADCAST;
-    return !exchange->key.pins ? DEMAND_PLAIN : exchange->key.is_issued ? DEMAND_NEW_SESSION : DEMAND_SESSION;
+    return !exchange->plan.key.pins       ? DEMAND_PLAIN
+           : exchange->plan.key.is_issued ? DEMAND_NEW_SESSION
+                                          : DEMAND_SESSION;
 }
 
 static bool is_get_or_head(struct slice method) {
@@ -71,15 +73,14 @@ static bool is_get_or_head(struct slice method) {
 void exchange_attempt(struct exchange *exchange) {
     struct demand *demand = &exchange->demand;
     demand->kind = kind_of(exchange);
-    demand->key = buffer_bytes(&exchange->key.bytes);
+    demand->key = buffer_bytes(&exchange->plan.key.bytes);
     demand->hash = demand->key.length ? key_hash(demand->key) : random_number();
-    demand->prompt = prompt_block_count(&exchange->key.prompt) ? &exchange->key.prompt : NULL;
+    demand->prompt = prompt_block_count(&exchange->plan.key.prompt) ? &exchange->plan.key.prompt : NULL;
     demand->is_safe = is_get_or_head(exchange->request->method) && !sign_in_connections(exchange->connection);
     exchange->phase = PHASE_ATTEMPTING;
 
     bool needs_key = !demand->key.length && !exchange->config->failover;
-    const char *refusal =
-        needs_key ? "the request has no key, and this pool needs one" : make_attempt(exchange);
+    const char *refusal = needs_key ? KEY_MISSING : make_attempt(exchange);
     if (refusal)
         refuse(exchange, needs_key ? 400 : 503, refusal);
 }

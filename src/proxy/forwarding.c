@@ -3,74 +3,6 @@
 #include "base/block.h"
 #include "http/reply.h"
 
-/* ---- Who the client is ---- */
-
-static bool is_trusted(const struct config *config, const struct ip *ip) {
-    for (size_t i = 0; i < config->trusted_proxies.count; i++)
-        if (cidr_contains(&config->trusted_proxies.items[i], ip))
-            return true;
-    return false;
-}
-
-/* Some proxies write "1.2.3.4:5678" or "[::1]:5678". */
-static bool parse_hop(struct ip *ip, struct slice text) {
-    if (ip_parse(ip, text))
-        return true;
-    struct slice name = host_name(text);
-    bool bracketed = name.length > 2 && name.data[0] == '[' && slice_end(name)[-1] == ']';
-    return ip_parse(ip, bracketed ? (struct slice){name.data + 1, name.length - 2} : name);
-}
-
-/* Walks X-Forwarded-For from the right while each hop is trusted to name the one before it. */
-static struct ip client_behind_proxies(const struct head *request, struct ip hop,
-                                       const struct config *config) {
-    for (size_t i = request->fields.count; i-- > 0;) {
-        const struct field *field = &request->fields.items[i];
-        for (struct slice rest = field->value; field->kind == FIELD_FORWARDED_FOR && rest.length;) {
-            const char *comma = memrchr(rest.data, ',', rest.length);
-            struct slice item = slice_trim(comma ? slice_between(comma + 1, slice_end(rest)) : rest);
-            rest.length = comma ? (size_t)(comma - rest.data) : 0;
-            struct ip earlier;
-            if (!item.length)
-                continue;
-            if (!parse_hop(&earlier, item))
-                return hop;
-            hop = earlier;
-            if (!is_trusted(config, &hop))
-                return hop;
-        }
-    }
-    return hop;
-}
-
-struct origin origin_of(const struct head *request, const struct ip *peer, bool secure,
-                        const struct config *config) {
-    bool trusted = is_trusted(config, peer);
-    return (struct origin){*peer, trusted ? client_behind_proxies(request, *peer, config) : *peer, trusted,
-                           secure};
-}
-
-/* Each proxy appends to these lists, so the first item is about the client. */
-bool origin_is_https(const struct origin *origin, const struct head *request) {
-    const struct field *proto = origin->trusted ? fields_find(request->fields, FIELD_FORWARDED_PROTO) : NULL;
-    const struct field *forwarded =
-        origin->trusted && !proto ? fields_find_named(request->fields, SLICE("forwarded")) : NULL;
-    struct slice list = proto       ? proto->value
-                        : forwarded ? forwarded->value
-                                    : SLICE_EMPTY,
-                 first = SLICE_EMPTY;
-    list_next_item(&list, &first);
-    if (proto)
-        return slice_equals_nocase(first, SLICE("https")) || slice_equals_nocase(first, SLICE("wss"));
-    while (first.length) {
-        struct slice value = slice_split(&first, ';');
-        if (slice_equals_nocase(slice_trim(slice_split(&value, '=')), SLICE("proto")))
-            return slice_equals_nocase(value, SLICE("https")) ||
-                   slice_equals_nocase(value, SLICE("\"https\""));
-    }
-    return origin->secure;
-}
-
 /* ---- A head that is being edited ---- */
 
 enum { ADDED_FIELDS_MAX = 8 };
@@ -80,11 +12,22 @@ struct draft {
     size_t size;
 };
 
-static struct draft start_draft(const struct head *original, const struct edits_config *edits) {
-    struct draft draft = {*original, (original->fields.count + ADDED_FIELDS_MAX + edits->set.count) *
-                                         sizeof(struct field)};
+static size_t fields_added(const struct edits_config *edits) {
+    return edits->set.count + edits->add.count;
+}
+
+/* It has room for the original's fields, ringway's own and `more`, and holds none yet. */
+static struct draft start_draft(const struct head *original, size_t more) {
+    struct draft draft = {*original,
+                          (original->fields.count + ADDED_FIELDS_MAX + more) * sizeof(struct field)};
     draft.head.fields = (struct fields){block_take(draft.size), 0};
     return draft;
+}
+
+static void copy_fields(struct draft *draft, struct fields fields) {
+    draft->head.fields.count = fields.count;
+    if (fields.count)
+        memcpy(draft->head.fields.items, fields.items, fields.count * sizeof(struct field));
 }
 
 static void remove_named(struct fields *fields, struct slice name) {
@@ -108,10 +51,23 @@ static void apply_removals(struct head *head, const struct edits_config *edits) 
         remove_named(&head->fields, edits->remove.items[i]);
 }
 
-static void apply_edits(struct head *head, const struct edits_config *edits) {
+/* A template that comes to nothing gives no field. */
+static void apply_edits(struct head *head, const struct edits_config *edits, const struct plan *plan) {
+    if (!edits->exist)
+        return;
     apply_removals(head, edits);
-    for (size_t i = 0; i < edits->set.count; i++)
-        set_field(head, edits->set.items[i].name, edits->set.items[i].value);
+    FOR_EACH(field, edits->set) {
+        struct slice value = plan_text(plan, &field->value);
+        if (value.length || template_is_fixed(&field->value))
+            set_field(head, field->name, value);
+        else if (field_kind_of(field->name) != FIELD_HOST)
+            remove_named(&head->fields, field->name);
+    }
+    FOR_EACH(field, edits->add) {
+        struct slice value = plan_text(plan, &field->value);
+        if (value.length || template_is_fixed(&field->value))
+            fields_add(&head->fields, field->name, value, field_kind_of(field->name));
+    }
 }
 
 static void send_draft(struct stream *stream, struct draft *draft) {
@@ -177,7 +133,9 @@ static bool edit_request_field(struct field *field, const struct head *request, 
 
 void forward_request(struct stream *backend, const struct head *request, const struct forwarding *how) {
     static const struct slice via[] = {{"1.0 ringway", 11}, {"1.1 ringway", 11}, {"2 ringway", 9}};
-    struct draft draft = start_draft(request, &how->pool->request_headers);
+    const struct route_config *route = how->plan->route;
+    struct draft draft = start_draft(request, fields_added(&how->pool->request_headers) +
+                                                  fields_added(&route->request_headers));
     struct fields *fields = &draft.head.fields;
     struct request_edits edits = {0};
     for (size_t i = 0; i < request->fields.count; i++) {
@@ -199,7 +157,10 @@ void forward_request(struct stream *backend, const struct head *request, const s
         fields_add(fields, SLICE("X-Request-Id"), how->new_request_id, FIELD_REQUEST_ID);
     fields_add(fields, SLICE("Via"), via[request->version], FIELD_OTHER);
 
-    apply_edits(&draft.head, &how->pool->request_headers);
+    if (route_changes_target(route))
+        draft.head.target = plan_target(how->plan);
+    apply_edits(&draft.head, &how->pool->request_headers, how->plan);
+    apply_edits(&draft.head, &route->request_headers, how->plan);
     send_draft(backend, &draft);
     buffer_clear(&edits.earlier_hops);
 }
@@ -210,8 +171,9 @@ static void write_cookie(struct buffer *text, const struct forwarding *how) {
     static const char *const same_site[] = {
         [SAME_SITE_LAX] = "Lax", [SAME_SITE_STRICT] = "Strict", [SAME_SITE_NONE] = "None"};
     const struct sticky_config *sticky = &how->pool->sticky;
-    buffer_format(text, "%.*s=%.*s; Path=%s; HttpOnly; SameSite=%s", SLICE_FORMAT(how->key->sticky->name),
-                  PIN_LENGTH, how->key->cookie, sticky->path, same_site[sticky->same_site]);
+    buffer_format(text, "%.*s=%.*s; Path=%s; HttpOnly; SameSite=%s",
+                  SLICE_FORMAT(how->plan->key.sticky->name), PIN_LENGTH, how->plan->key.cookie, sticky->path,
+                  same_site[sticky->same_site]);
     if (sticky->secure || sticky->same_site == SAME_SITE_NONE || origin_is_https(how->origin, how->request))
         buffer_append(text, SLICE("; Secure"));
     if (sticky->domain)
@@ -244,25 +206,42 @@ static void issue_cookie(struct head *head, const struct forwarding *how, struct
 
 bool forward_response(struct stream *client, const struct head *response, const struct forwarding *how) {
     const struct pool_config *pool = how->pool;
-    struct draft draft = start_draft(response, &pool->response_headers);
+    const struct route_config *route = how->plan->route;
+    struct draft draft =
+        start_draft(response, fields_added(&pool->response_headers) + fields_added(&route->response_headers));
     struct buffer cookie_text = {0};
     /* A handshake goes on over the client's connection, so its challenge must not end that. */
     draft.head.wants_upload = response->status == 401 && how->signs_in;
-    draft.head.fields.count = response->fields.count;
-    memcpy(draft.head.fields.items, response->fields.items, response->fields.count * sizeof(struct field));
+    copy_fields(&draft, response->fields);
 
     if (head_is_interim(response)) {
         apply_removals(&draft.head, &pool->response_headers);
+        apply_removals(&draft.head, &route->response_headers);
     } else {
         if (response->status != 101 && !fields_find(response->fields, FIELD_DATE))
             fields_add(&draft.head.fields, SLICE("Date"), current_date(), FIELD_DATE);
         if (pool->backend_header)
             set_field(&draft.head, slice_of(pool->backend_header), slice_of(how->backend_name));
-        apply_edits(&draft.head, &pool->response_headers);
+        apply_edits(&draft.head, &pool->response_headers, how->plan);
+        apply_edits(&draft.head, &route->response_headers, how->plan);
         if (how->sets_cookie)
             issue_cookie(&draft.head, how, &cookie_text);
     }
     send_draft(client, &draft);
     buffer_clear(&cookie_text);
     return head_stops_upload(&draft.head);
+}
+
+void send_own_response(struct stream *client, const struct plan *plan, unsigned status, struct fields fields,
+                       struct slice body) {
+    if (!plan->route || !plan->route->response_headers.exist) {
+        reply_send(client, status, fields, body);
+        return;
+    }
+    struct draft draft =
+        start_draft(&(struct head){.fields = fields}, fields_added(&plan->route->response_headers));
+    copy_fields(&draft, fields);
+    apply_edits(&draft.head, &plan->route->response_headers, plan);
+    reply_send(client, status, draft.head.fields, body);
+    block_give(draft.head.fields.items, draft.size);
 }

@@ -1,23 +1,21 @@
 core_sources += files(
   'access_log.c',
+  'answer.c',
   'attempt.c',
   'body.c',
   'body_budget.c',
-  'body_key.c',
+  'body_plan.c',
   'broadcast.c',
   'coding.c',
   'exchange.c',
+  'explain.c',
   'failover.c',
   'forwarding.c',
-  'json_document.cpp',
-  'json_key.c',
-  'json_repair.c',
-  'key.c',
   'outcome.c',
   'proxy.c',
   'response.c',
-  'router.c',
+  'routing.c',
   'sign_in.c',
   'timeouts.c',
 )
-core_deps += [dependency('zlib'), dependency('simdjson', version: '>=3.0', include_type: 'system')]
+core_deps += dependency('zlib')

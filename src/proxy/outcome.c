@@ -1,5 +1,4 @@
 #include "base/log.h"
-#include "http/reply.h"
 #include "proxy/exchange.h"
 
 void exchange_count_tunnel(struct exchange *exchange, int change) {
@@ -31,6 +30,8 @@ static void log_access(const struct exchange *exchange) {
                        .waited_us = exchange->waited_us,
                        .retries = exchange->retries,
                        .failure = exchange->failure,
+                       .plan = &exchange->plan,
+                       .config = exchange->lease->routing->config,
                    });
 }
 
@@ -46,6 +47,10 @@ void exchange_finish(struct exchange *exchange) {
         exchange_count_tunnel(exchange, -1);
     else if (exchange->pool)
         histogram_add(&pool_slot(exchange->pool)->duration, clock_now_us() - exchange->started_us);
+    if (exchange->plan.route && exchange->plan.route->name && exchange->status)
+        counter_add(&routing_counts(exchange->lease->routing, exchange->plan.route)
+                         ->responses[status_class(exchange->status)],
+                    1);
     if (exchange->proxy->access_log.writer)
         log_access(exchange);
 
@@ -53,10 +58,10 @@ void exchange_finish(struct exchange *exchange) {
         endpoint_leave(exchange->endpoint);
     head_free(exchange->request);
     body_free(&exchange->body);
-    if (exchange->key_job)
-        key_job_abandon(exchange->key_job);
-    key_clear(&exchange->key);
-    body_budget_shrink(exchange->key_charge, 0);
+    if (exchange->plan_job)
+        plan_job_abandon(exchange->plan_job);
+    plan_free(&exchange->plan);
+    body_budget_shrink(exchange->plan_charge, 0);
     buffer_clear(&exchange->tried);
     routing_lease_release(exchange->lease);
     block_give(exchange, sizeof *exchange);
@@ -68,12 +73,6 @@ void exchange_finish_if_done(struct exchange *exchange) {
         exchange_finish(exchange);
     else
         exchange_note_progress(exchange);
-}
-
-void exchange_count_own_response(struct exchange *exchange, unsigned status) {
-    counter *classes = exchange->pool ? pool_slot(exchange->pool)->own_responses : exchange->proxy->unrouted;
-    counter_add(&classes[status_class(status)], 1);
-    exchange->status = status;
 }
 
 static const char *activity_of(const struct exchange *exchange, const struct attempt *attempt) {
@@ -103,13 +102,4 @@ void exchange_log_failure(const struct exchange *exchange, const struct attempt 
         log_warning("pool %s, while %s: %s%s", exchange->config->name, activity, side, detail);
     else
         log_warning("while %s: %s%s", activity, side, detail);
-}
-
-void exchange_give_up(struct exchange *exchange, unsigned status, const char *text) {
-    if (status && !exchange->status) {
-        exchange_count_own_response(exchange, status);
-        reply_error(exchange->client, status, text);
-    }
-    exchange->failure = exchange->failure ? exchange->failure : text;
-    exchange_finish(exchange);
 }

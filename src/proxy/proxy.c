@@ -2,30 +2,6 @@
 
 #include "proxy/exchange.h"
 
-struct routing *routing_new(struct config *config) {
-    struct routing *routing = memory_new(1, sizeof *routing + config->pools.count * sizeof(struct pool *));
-    routing->references = 1;
-    routing->config = config;
-    routing->router = router_new(config);
-    return routing;
-}
-
-struct routing *routing_hold(struct routing *routing) {
-    refcount_raise(&routing->references);
-    return routing;
-}
-
-void routing_release(struct routing *routing) {
-    if (!refcount_lower(&routing->references))
-        return;
-    for (size_t i = 0; i < routing->config->pools.count; i++)
-        if (routing->pools[i])
-            pool_release(routing->pools[i]);
-    router_free(routing->router);
-    config_free(routing->config);
-    free(routing);
-}
-
 void routing_lease_release(struct routing_lease *lease) {
     if (!lease || --lease->users)
         return;
@@ -66,6 +42,7 @@ void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster
 
 void proxy_close(struct proxy *proxy) {
     broadcasts_close_thread();
+    regex_close_thread();
     access_log_use(&proxy->access_log, NULL);
     routing_lease_release(proxy->lease);
 }

@@ -2,22 +2,8 @@
 #pragma once
 
 #include "http/client.h"
-#include "pool/pool.h"
 #include "proxy/access_log.h"
-#include "proxy/router.h"
-
-/* What a config says of requests. It never changes, and all threads share it. */
-struct routing {
-    refcount references;
-    struct config *config;
-    struct router *router;
-    struct pool *pools[]; /* For each of the config's. */
-};
-
-/* Takes over `config`. The caller sets each pool, and the routing takes over those references too. */
-struct routing *routing_new(struct config *config);
-struct routing *routing_hold(struct routing *routing);
-void routing_release(struct routing *routing);
+#include "proxy/routing.h"
 
 /* One worker's hold on a routing, counted without atomics. */
 struct routing_lease {

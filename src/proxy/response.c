@@ -11,7 +11,7 @@ struct forwarding exchange_forwarding(const struct attempt *attempt) {
         .origin = &exchange->origin,
         .backend_name = attempt_backend(attempt)->name,
         .backend_authority = attempt->ticket.endpoint->authority,
-        .key = &exchange->key,
+        .plan = &exchange->plan,
         .new_request_id = new_request_id(exchange),
         .answered_expect = exchange->answered_expect,
         .signs_in = exchange->signs_in,
@@ -39,14 +39,14 @@ static void note_interim_head(struct attempt *attempt, const struct head *respon
 
 /* Returns whether the response is to set the key's cookie. */
 static bool prepare_cookie(struct attempt *attempt) {
-    struct key *key = &attempt->exchange->key;
+    struct key *key = &attempt->exchange->plan.key;
     if (!key->is_issued && !attempt->ticket.notes.lost_session)
         return false;
     const struct roster *roster = pool_slot(attempt->exchange->pool)->roster;
     const char *name = attempt_backend(attempt)->name;
     const struct roster_entry *entry = roster_find(roster, name);
     if (key->pins)
-        pin_write(key->cookie, name, roster->placement,
+        pin_write(key->cookie, buffer_bytes(&key->bytes), name, roster->placement,
                   entry ? (size_t)(entry - roster->entries) : RINGWAY_NONE);
     return true;
 }

@@ -16,7 +16,7 @@ static bool waits_for_upload(const struct exchange *exchange) {
 static enum wait wait_of(const struct exchange *exchange) {
     if (exchange->phase == PHASE_TUNNEL)
         return WAIT_IN_TUNNEL;
-    if (exchange->key_job || (exchange->attempt && !exchange->attempt->stream))
+    if (exchange->plan_job || (exchange->attempt && !exchange->attempt->stream))
         return WAIT_FOR_CONNECTION;
     return !exchange->attempt || exchange->response_paused || waits_for_upload(exchange) ? WAIT_FOR_CLIENT
                                                                                          : WAIT_FOR_BACKEND;
@@ -28,7 +28,7 @@ static bool may_have_left(const struct exchange *exchange, enum wait wait) {
 }
 
 static uint64_t own_limit_ms(const struct exchange *exchange, enum wait wait) {
-    const struct timeouts_config *timeouts = &exchange->config->timeouts;
+    const struct timeouts_config *timeouts = exchange->timeouts;
     switch (wait) {
     case WAIT_FOR_BACKEND:
         return timeouts->response_ms;
@@ -43,8 +43,7 @@ static uint64_t own_limit_ms(const struct exchange *exchange, enum wait wait) {
 
 static uint64_t limit_ms(const struct exchange *exchange, enum wait wait) {
     uint64_t own_ms = own_limit_ms(exchange, wait);
-    return may_have_left(exchange, wait) ? SMALLER(own_ms, exchange->config->timeouts.half_closed_ms)
-                                         : own_ms;
+    return may_have_left(exchange, wait) ? SMALLER(own_ms, exchange->timeouts->half_closed_ms) : own_ms;
 }
 
 /* Whom it waits for may change at any moment, so no look is further off than the shortest limit. */
@@ -84,7 +83,7 @@ static void time_out(struct exchange *exchange, enum wait wait) {
 
 /* Returns how soon it is due again. */
 static uint64_t watch_peers(struct exchange *exchange) {
-    uint64_t limit = exchange->config->timeouts.dead_peer_ms;
+    uint64_t limit = exchange->timeouts->dead_peer_ms;
     if (clock_now_ms() >= exchange->peers_watched_ms + limit / 3) {
         exchange->peers_watched_ms = clock_now_ms();
         if (exchange->connection)
@@ -122,7 +121,7 @@ static void on_tick(struct deadline *tick) {
     uint64_t quiet_ms = clock_now_ms() - exchange->progress_ms;
 
     if (wait != WAIT_IN_TUNNEL)
-        next_ms = SMALLER(next_ms, longest_gap_ms(&exchange->config->timeouts));
+        next_ms = SMALLER(next_ms, longest_gap_ms(exchange->timeouts));
     if (wait == WAIT_FOR_BACKEND && quiet_ms < IDLE_MS)
         next_ms = SMALLER(next_ms, IDLE_MS - quiet_ms);
     else if (wait == WAIT_FOR_BACKEND && exchange->phase == PHASE_ATTEMPTING)
@@ -135,8 +134,9 @@ static void on_tick(struct deadline *tick) {
         on_late_backend(exchange);
 }
 
-void exchange_start_timing(struct exchange *exchange) {
+void exchange_start_timing(struct exchange *exchange, const struct timeouts_config *timeouts) {
+    exchange->timeouts = timeouts;
     exchange->progress_ms = exchange->peers_watched_ms = clock_now_ms();
     exchange->tick.on_expiry = on_tick;
-    deadline_set(&exchange->tick, longest_gap_ms(&exchange->config->timeouts));
+    deadline_set(&exchange->tick, longest_gap_ms(exchange->timeouts));
 }

@@ -215,6 +215,7 @@ static void on_settling_over(struct deadline *deadline) {
 void publisher_stage(struct settings *settings) {
     const struct config *config = settings->config;
     self.staged = (struct generation){settings, memory_new(config->pools.count, sizeof(struct keeper *))};
+    routing_start_counting(settings->routing, self.live.settings ? self.live.settings->routing : NULL);
     for (size_t i = 0, cursor = 0; i < config->pools.count; i++) {
         struct keeper *keeper = find_keeper(config->pools.items[i].name, &cursor);
         keeper = self.staged.keepers[i] = keeper ? keeper : new_keeper();

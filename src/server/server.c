@@ -45,6 +45,7 @@ static struct admin_view view(void) {
     struct worker_totals totals = workers_totals();
     struct admin_view view = {
         .config = publisher_settings()->config,
+        .routing = publisher_settings()->routing,
         .token = publisher_settings()->token,
         .io = driver_name(),
         .uptime_ms = clock_now_ms() - self.started_ms,

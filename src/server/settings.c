@@ -45,6 +45,7 @@ static struct settings *load_files(const struct config *config, struct faults *f
     }
     if (config->admin.enabled && config->admin.token_file)
         settings->token = load_token(config, faults);
+    warn_of_unreachable_routes(config, faults);
     return settings;
 }
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/memory.h"
+#include "base/path.h"
 #include "config/faults.h"
-#include "config/path.h"
 
 #define POOL "listen=':1'\n[pools.p]\n"
 #define WHOLE_POOL POOL "key='path'\nbackends='a:1'\n"
@@ -43,7 +43,7 @@ static void check_pool(const struct pool_config *pool) {
     }
     struct ringway_error error;
     require(ringway_validate(&pool->placement, members, count, &error));
-    require(pool->keys.count && (count || pool->discovery.type));
+    require(count || pool->discovery.type);
     config_fingerprint(pool, members, count);
     free(members);
 }

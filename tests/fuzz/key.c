@@ -1,8 +1,7 @@
-/* Routes any request, takes each kind of key from it, and forwards it. What follows the head is its body. */
+/* Routes any request, takes its key, fills templates, and forwards it. What follows the head is its body. */
 #include "config/faults.h"
 #include "http/http1/parser.h"
 #include "proxy/forwarding.h"
-#include "proxy/router.h"
 #include "target.h"
 
 static const char config_text[] =
@@ -10,7 +9,12 @@ static const char config_text[] =
     "trusted_proxies = ['127.0.0.0/8', 'fd00::/8']\n"
     "routes = [{host = '*.a.b', path_prefix = '/a/b', pool = 'a'}, {host = 'a.b', pool = 'b'},\n"
     "          {path_prefix = '/a/', pool = 'c'}, {path_prefix = '/b', pool = 'd'}, {path_prefix = '/p', "
-    "pool = 'f'}, {pool = 'e'}]\n"
+    "pool = 'f'},\n"
+    "{path_regex = '^/r/([^/]*)(.*)', rewrite = '/x/${capture:2}/${query:k}?${value:v}', pool = 'a',"
+    " rate_limit = '1/s', request_headers = {add = {j = '${json:/k}${query:k}'}}},\n"
+    "{path_prefix = '/s', strip_prefix = true, deny = '::1', key = 'value:v', split = {a = 1, f = 1}},\n"
+    "{when = {'json:/k' = 'v'}, redirect = '/${query:k}${uri}'}, {pool = 'e'}]\n"
+    "values.v = {from = 'uri', drop_query = 'u*', sort_query = true, regex = '^.+', lower = true}\n"
     "pools.a = {backends = 'a:1', key = ['header:k', 'cookie:k', 'query:k', 'uri']}\n"
     "pools.b = {backends = 'a:1', key = ['segment:2 + host', 'path:2 + text:x']}\n"
     "pools.c = {backends = 'a:1', key = ['json:/a/0/b~1:8', 'json:/k', 'client_ip']}\n"
@@ -23,28 +27,32 @@ static void check_forwarded(struct stream *stream, const struct head *head) {
     size_t lists = 0;
     for (const struct field *field = head->fields.items; field < head->fields.items + head->fields.count;
          field++) {
-        require(field->kind != FIELD_FORWARDED_ALIAS);
+        require(field->kind != FIELD_FORWARDED_ALIAS &&
+                !memchr(field->value.data, '\n', field->value.length));
         if (field->kind == FIELD_FORWARDED_FOR) {
             lists++;
             require(field->value.length >= 9 && memcmp(slice_end(field->value) - 9, "127.0.0.1", 9) == 0);
         }
     }
-    require(lists == 1 && head->host.length);
+    require(lists == 1 && head->host.length && is_target(head->target));
 }
 
-static void use_pool(const struct pool_config *pool, const struct head *request, const struct origin *origin,
-                     struct slice body) {
-    struct key key = {0};
-    if (!key_extract(&key, pool, &(struct key_input){request, &origin->client, NULL})) {
-        require(!buffer_length(&key.bytes));
-        require(key_extract(&key, pool, &(struct key_input){request, &origin->client, &body}));
+static void follow(const struct plan *plan, const struct config *config, const struct head *request,
+                   const struct origin *origin) {
+    if (plan->refusal)
+        return;
+    if (plan->route->action == ACTION_REDIRECT) {
+        struct slice to = plan_text(plan, &plan->route->redirect.to);
+        require(is_target(to) && to.data[0] == '/' && !slice_starts_with(to, SLICE("//")));
+        return;
     }
-    require(buffer_length(&key.bytes) > 0); /* Each pool's last source is always present. */
+    require(buffer_length(&plan->key.bytes) > 0); /* Each pool's last source is always present. */
     struct stream backend = {.ops = &(struct stream_ops){.send_head = check_forwarded}};
-    forward_request(
-        &backend, request,
-        &(struct forwarding){.pool = pool, .origin = origin, .backend_authority = "a:1", .key = &key});
-    key_clear(&key);
+    forward_request(&backend, request,
+                    &(struct forwarding){.pool = &config->pools.items[plan->destination->pool],
+                                         .origin = origin,
+                                         .backend_authority = "a:1",
+                                         .plan = plan});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -67,11 +75,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         return 0;
 
     struct head *request = head_clone(&piece.head);
-    struct ip peer = ip_from_v4((uint8_t[]){127, 0, 0, 1});
-    struct origin origin = origin_of(request, &peer, false, config);
-    require(router_match(router, request->host, head_path(request)));
-    for (size_t i = 0; i < config->pools.count; i++)
-        use_pool(&config->pools.items[i], request, &origin, slice_after(input, piece.used));
+    struct origin origin = {.peer = ip_from_v4((uint8_t[]){127, 0, 0, 1})};
+    origin_find_client(&origin, request, config);
+    struct slice body = slice_after(input, piece.used);
+    for (int has_body = 0; has_body < 2; has_body++) {
+        struct plan plan = {0};
+        plan_make(&plan, router, config,
+                  &(struct request_facts){request, &origin, SLICE_EMPTY, has_body ? &body : NULL});
+        require(!(has_body && plan.needs_body));
+        if (!plan.needs_body)
+            follow(&plan, config, request, &origin);
+        plan_free(&plan);
+    }
     head_free(request);
     return 0;
 }

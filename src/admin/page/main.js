@@ -111,8 +111,12 @@ function drawHotKeys() {
     hasDigests && "These keys may be secrets, so they are digests. show_keys = true on the pool shows them.");
 }
 
+function isOfThisPool() {
+  return (route?.pool ?? pool.name) === pool.name;
+}
+
 function drawPoolRing() {
-  drawRing(pool, ring.owners, pool.byName.get(pointedName), route);
+  drawRing(pool, ring.owners, pool.byName.get(pointedName), isOfThisPool() ? route : undefined);
 }
 
 function drawRoute(problem) {
@@ -123,19 +127,33 @@ function drawRoute(problem) {
   else show("verdict", "Goes to ", html("b", {}, route.chosen), route.reason ? `: ${route.reason}.` : ", its owner.");
 
   show("order", ...(route?.order ?? []).slice(0, CHOICES_SHOWN).map((name) => {
-    const state = pool.byName.get(name)?.state ?? "up";
+    const state = (isOfThisPool() && pool.byName.get(name)?.state) || "up";
     return html("li", { class: name === route.chosen ? "chosen" : "", "data-backend": name },
       nameWithSwatch(name), state !== "up" && badge(state));
   }));
   drawPoolRing();
 }
 
+// What becomes of a URL before any backend is chosen.
+function describe(answer) {
+  const { route: taken, status } = answer;
+  const start = taken?.line ? `Route ${taken.name ?? taken.number}, on line ${taken.line}: ` : "";
+  if (answer.action === "refuse") return `${start}refused with ${status}, since ${answer.reason}.`;
+  if (answer.action === "redirect") return `${start}redirected with ${status} to ${answer.location}`;
+  if (answer.action === "respond") return `${start}answered with ${status}.`;
+  const key = answer.key === null || !answer.order ? answer.note : `the key is ${answer.key}, from ${answer.key_source}`;
+  return `${start}the pool ${answer.pool} gets ${answer.request.target}; ${key}.`;
+}
+
 async function lookUp() {
   const [key, name] = [byId("key").value, pool.name];
-  const answer = key && (await get("route", { pool: name, key }).catch((error) => error));
+  const isUrl = /^\s*https?:\/\//i.test(key);
+  const asked = key && (isUrl ? get("explain", { url: key }) : get("route", { pool: name, key }));
+  const answer = asked && (await asked.catch((error) => error));
   if (key !== byId("key").value || name !== pool.name) return;
   route = answer?.order ? answer : undefined;
-  drawRoute(answer instanceof Error ? `The lookup failed: ${answer.message}` : undefined);
+  show("explanation", answer?.action && describe(answer));
+  drawRoute(answer instanceof Error ? `The lookup failed: ${answer.message}` : answer?.action ? "" : undefined);
 }
 
 function drawContact(error) {
@@ -145,7 +163,7 @@ function drawContact(error) {
   if (!error) lastContact = new Date();
   const since = lastContact ? `These figures are from ${lastContact.toLocaleTimeString()}. ` : "";
   show("lost", html("b", {}, "Lost contact with ringway. "), `${since}Trying again.`);
-  document.title = error ? "No contact · ringway" : `${pool.name} · ringway`;
+  document.title = `${error ? "No contact" : pool.name ?? "No pool"} · ringway`;
 }
 
 // Fetches all that one drawing needs.
@@ -153,6 +171,7 @@ async function gather() {
   const status = await get("status");
   const wanted = new URLSearchParams(location.hash.slice(1)).get("pool");
   const name = Object.hasOwn(status.pools, wanted) ? wanted : Object.keys(status.pools)[0];
+  if (name === undefined) return { status };
   const { fingerprint } = status.pools[name];
   const [history, { owners }] = await Promise.all([
     get("history", { pool: name }),
@@ -162,6 +181,12 @@ async function gather() {
 }
 
 function draw(gathered) {
+  if (gathered.name === undefined) {
+    pool = {};
+    drawServer(gathered.status);
+    document.querySelector("main").hidden = true;
+    return;
+  }
   pool = enrich(gathered.name, gathered.status.pools[gathered.name]);
   ring = gathered.ring;
   drawServer(gathered.status);

@@ -48,7 +48,15 @@ static json_t *item_schema(const struct option *option) {
         return text_schema("^ *unix:.|:[0-9]+/? *$");
     case OPTION_TARGET:
     case OPTION_ROUTE_PATH:
+    case OPTION_ROUTE_PREFIX:
         return text_schema("^ */");
+    case OPTION_RATE:
+        return text_schema("^ *([0-9]+\\.?[0-9]*|\\.[0-9]+) *r? */ *[smh] *$");
+    case OPTION_SHARE:
+        return json_pack("{ss si}", "type", "number", "minimum", 0);
+    case OPTION_CONDITION:
+        return json_pack("{s[sssss]}", "type", "string", "number", "boolean", "array", "object");
+    case OPTION_BODY:
     case OPTION_FIELD_VALUE:
         return json_pack("{ss}", "type", "string");
     case OPTION_TABLE:
@@ -65,7 +73,7 @@ static json_t *option_schema(const struct section *section, const struct option 
         schema = either(schema, json_pack("{sb}", "const", false));
     if (option->shape == SHAPE_LIST)
         schema = either(schema, json_pack("{ss sO si si}", "type", "array", "items", schema, "minItems",
-                                          option->required, "maxItems", most));
+                                          option->required || option->type == OPTION_KEY, "maxItems", most));
     if (option->shape == SHAPE_NAMED)
         schema = json_pack("{ss so si si}", "type", "object", "additionalProperties", schema, "minProperties",
                            option->required, "maxProperties", most);
@@ -92,6 +100,17 @@ static json_t *discovery_rules(void) {
     return rules;
 }
 
+/* What a table needs one of. */
+static json_t *rules_of(const struct section *section) {
+    if (section == &top_section)
+        return json_pack("[{s[{s[s]} {s[s] s{s{si}}}]}]", "anyOf", "required", "routes", "required", "pools",
+                         "properties", "pools", "minProperties", 1);
+    if (section == &route_section)
+        return json_pack("[{s[{s[s]} {s[s]} {s[s]} {s[s]}]}]", "oneOf", "required", "pool", "required",
+                         "split", "required", "redirect", "required", "respond");
+    return section == &discovery_section ? discovery_rules() : NULL;
+}
+
 static json_t *table_schema(const struct section *section) {
     json_t *properties = json_object();
     json_t *required = json_array();
@@ -102,8 +121,7 @@ static json_t *table_schema(const struct section *section) {
             json_array_append_new(required, json_string(option->name));
     }
     return json_pack("{ss so so sb so*}", "type", "object", "properties", properties, "required", required,
-                     "additionalProperties", false, "allOf",
-                     section == &discovery_section ? discovery_rules() : NULL);
+                     "additionalProperties", false, "allOf", rules_of(section));
 }
 
 static json_t *section_schema(const struct section *section) {

@@ -1,4 +1,4 @@
-foreach name : ['values', 'members', 'path']
+foreach name : ['values', 'members']
   test(
     'config ' + name,
     executable(

@@ -28,8 +28,8 @@ START_TEST(top_level_defaults) {
     ck_assert_str_eq(config->admin.listen.text, "127.0.0.1:7464");
     struct timeouts_config timeouts = {10000, 2000, 75000, 300000, 1000, 3600000, 1000, 0, 30000, 25000};
     ck_assert(memcmp(&config->timeouts, &timeouts, sizeof timeouts) == 0);
-    ck_assert(config->routes.count == 1 && config->routes.items[0].pool == 0);
-    ck_assert(!config->routes.items[0].host.length && !config->routes.items[0].path_prefix.length);
+    ck_assert(config->routes.count == 1 && config->routes.items[0].destinations.items->pool == 0);
+    ck_assert(!config->routes.items[0].hosts.count && !config->routes.items[0].prefixes.count);
 }
 END_TEST
 
@@ -97,13 +97,13 @@ START_TEST(key_sources) {
         LISTEN "[pools.web]\nbackends = 'a:1'\n"
                "key = [' Header: X-User ', 'COOKIE:Id+text:/ + path : 2', 'json:/a:b/0:64', 'json:/a:b']");
     const struct key_source *keys = pool->keys.items;
-    ck_assert(keys[0].parts.count == 1 && keys[0].parts.items[0].kind == KEY_HEADER);
+    ck_assert(keys[0].parts.count == 1 && keys[0].parts.items[0].kind == FROM_HEADER);
     ASSERT_SLICE(keys[0].parts.items[0].name, "x-user");
-    const struct key_part *parts = keys[1].parts.items;
-    ck_assert(keys[1].parts.count == 3 && parts[0].kind == KEY_COOKIE && parts[1].kind == KEY_TEXT);
+    const struct value_source *parts = keys[1].parts.items;
+    ck_assert(keys[1].parts.count == 3 && parts[0].kind == FROM_COOKIE && parts[1].kind == FROM_TEXT);
     ASSERT_SLICE(parts[0].name, "Id");
     ASSERT_SLICE(parts[1].name, "/");
-    ck_assert(parts[2].kind == KEY_PATH && parts[2].number == 2);
+    ck_assert(parts[2].kind == FROM_PATH && parts[2].number == 2);
     ASSERT_SLICE(keys[2].parts.items[0].name, "/a:b/0");
     ASSERT_SLICE(keys[3].parts.items[0].name, "/a:b");
     ck_assert(keys[2].parts.items[0].number == 64 && keys[3].parts.items[0].number == 0);
@@ -135,9 +135,9 @@ START_TEST(routes_and_pools_keep_their_order) {
                 "[pools.api]\nkey = 'path'\nbackends = 'a:1'");
     const struct route_config *routes = config->routes.items;
     ck_assert_str_eq(config->pools.items[1].name, "api");
-    ck_assert(routes[0].pool == 1 && routes[1].pool == 0);
-    ASSERT_SLICE(routes[0].host, "*.example.com");
-    ASSERT_SLICE(routes[1].path_prefix, "/img/%2F");
+    ck_assert(routes[0].destinations.items->pool == 1 && routes[1].destinations.items->pool == 0);
+    ASSERT_SLICE(routes[0].hosts.items[0], ".example.com");
+    ASSERT_SLICE(routes[1].prefixes.items[0], "/img/%2F");
 }
 END_TEST
 
@@ -146,7 +146,7 @@ START_TEST(edits_and_probes) {
         load(LISTEN POOL "request_headers = { set = { X-B = ' 1 ', Host = 'a' }, remove = 'X-C' }\n"
                          "health = { path = '/up?a=1', expect = [204, '300 - 302'] }");
     ASSERT_SLICE(pool->request_headers.set.items[0].name, "X-B");
-    ASSERT_SLICE(pool->request_headers.set.items[0].value, "1");
+    ASSERT_SLICE(pool->request_headers.set.items[0].value.parts.items->name, "1");
     ASSERT_SLICE(pool->request_headers.remove.items[0], "X-C");
     ck_assert(pool->request_headers.set.count == 2 && !pool->response_headers.set.count);
     const struct status_range expected[] = {{204, 204}, {300, 302}};

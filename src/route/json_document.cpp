@@ -8,8 +8,8 @@
 #include <xxhash.h>
 
 extern "C" {
-#include "proxy/json_document.h"
-#include "proxy/json_repair.h"
+#include "route/json_document.h"
+#include "route/json_repair.h"
 }
 
 namespace {

@@ -1,4 +1,4 @@
-#include "proxy/json_repair.h"
+#include "route/json_repair.h"
 
 #include <ctype.h>
 #include <errno.h>

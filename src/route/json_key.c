@@ -1,6 +1,6 @@
-#include "proxy/json_key.h"
+#include "route/json_key.h"
 
-#include "proxy/json_document.h"
+#include "route/json_document.h"
 
 /* A key is hashed on a worker, so one from a larger body is cut to this. */
 enum { LARGE_KEY_MAX = MIB };

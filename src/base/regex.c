@@ -1,0 +1,204 @@
+/* PCRE2's match limit counts backtracking at one starting point, and not the scanning between. So it bounds
+ * the work only for a short subject. Any other match is made by a second compilation of the pattern, which
+ * reports each step. */
+#include "base/regex.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <ctype.h>
+#include <pcre2.h>
+#include <stdio.h>
+
+#include "base/buffer.h"
+
+enum {
+    QUICK_WORK = 1 << 20, /* The most bytes that a match without reports may look at. */
+    QUICK_STEPS_MIN = 16,
+    REQUEST_WORK = 1 << 18, /* Steps, for all matches of one request: a few milliseconds. */
+    BYTES_PER_STEP = 16,
+    HEAP_KIB = 8 * 1024,
+    OPTIONS = PCRE2_DOTALL | PCRE2_DOLLAR_ENDONLY | PCRE2_NEVER_UTF,
+};
+
+struct regex {
+    struct regex *next;
+    struct slice pattern;
+    pcre2_code *quick, *metered;
+    bool is_anchored, has_jit;
+    size_t prefix_length;
+    char prefix[];
+};
+
+static _Thread_local struct {
+    pcre2_match_data *data;
+    pcre2_match_context *quick, *metered;
+    uint32_t *work;
+    unsigned groups_set; /* By the last match. */
+    size_t position;     /* At the last step. */
+} self;
+
+/* ---- Compiling ---- */
+
+static pcre2_code *compile(struct slice pattern, uint32_t options, struct regex_error *error) {
+    int code;
+    pcre2_code *compiled = pcre2_compile((PCRE2_SPTR)pattern.data, pattern.length, OPTIONS | options, &code,
+                                         &error->offset, NULL);
+    if (!compiled)
+        pcre2_get_error_message(code, (PCRE2_UCHAR *)error->message, sizeof error->message);
+    return compiled;
+}
+
+static uint32_t info(const pcre2_code *code, uint32_t what) {
+    uint32_t value = 0;
+    pcre2_pattern_info(code, what, &value);
+    return value;
+}
+
+/* Whether the "^" that it starts with holds for all of the pattern, and not for one alternative. If so, a
+ * byte in its place is the only one that a match can start with. */
+static bool has_one_start(struct slice pattern) {
+    struct buffer marked = {0};
+    buffer_format(&marked, "\1%.*s", SLICE_FORMAT(slice_after(pattern, 1)));
+    pcre2_code *code = compile(buffer_bytes(&marked), 0, &(struct regex_error){0});
+    bool has_one = code && info(code, PCRE2_INFO_FIRSTCODEUNIT) == 1;
+    pcre2_code_free(code);
+    buffer_clear(&marked);
+    return has_one;
+}
+
+static size_t find_prefix(char *prefix, struct slice pattern) {
+    if (!slice_starts_with(pattern, SLICE("^")) || !has_one_start(pattern))
+        return 0;
+    size_t length = 0, at = 1;
+    for (; at < pattern.length; at++) {
+        if (pattern.data[at] == '\\' && at + 1 < pattern.length && ispunct((uint8_t)pattern.data[at + 1]))
+            at++;
+        else if (!isalnum((uint8_t)pattern.data[at]) && !strchr("/_~-", pattern.data[at]))
+            break;
+        prefix[length++] = pattern.data[at];
+    }
+    /* A quantifier may follow, even behind a comment or a \E, and make the last byte optional. */
+    struct slice rest = slice_after(pattern, at);
+    bool is_last_certain =
+        !rest.length || !(strchr("?*{", rest.data[0]) || slice_starts_with(rest, SLICE("(?#")) ||
+                          slice_starts_with(rest, SLICE("\\E")) || slice_starts_with(rest, SLICE("\\Q")));
+    return is_last_certain || !length ? length : length - 1;
+}
+
+bool regex_add(struct regex **list, struct slice pattern, struct regex_error *error) {
+    struct regex *regex = memory_new(1, sizeof *regex + pattern.length);
+    regex->pattern = pattern;
+    regex->quick = compile(pattern, 0, error);
+    regex->metered = regex->quick ? compile(pattern, PCRE2_AUTO_CALLOUT, error) : NULL;
+    bool has_too_many = regex->metered && regex_group_count(regex) > REGEX_GROUPS_MAX;
+    if (has_too_many) {
+        error->offset = 0;
+        snprintf(error->message, sizeof error->message,
+                 "it may capture %d groups; write (?:...) for the others", REGEX_GROUPS_MAX);
+    }
+    if (!regex->metered || has_too_many) {
+        regex_free_list(regex);
+        return false;
+    }
+    /* This fails where a sandbox refuses executable memory, and the interpreter then runs. */
+    size_t jit_size = 0;
+    pcre2_jit_compile(regex->quick, PCRE2_JIT_COMPLETE);
+    pcre2_pattern_info(regex->quick, PCRE2_INFO_JITSIZE, &jit_size);
+    regex->has_jit = jit_size > 0;
+    regex->is_anchored = info(regex->quick, PCRE2_INFO_ALLOPTIONS) & PCRE2_ANCHORED;
+    regex->prefix_length = find_prefix(regex->prefix, pattern);
+    regex->next = *list;
+    *list = regex;
+    return true;
+}
+
+void regex_free_list(struct regex *list) {
+    for (struct regex *next; list; list = next) {
+        next = list->next;
+        pcre2_code_free(list->quick);
+        pcre2_code_free(list->metered);
+        free(list);
+    }
+}
+
+const char *regex_list_mode(const struct regex *list) {
+    for (const struct regex *regex = list; regex; regex = regex->next)
+        if (!regex->has_jit)
+            return "interpreter";
+    return list ? "jit" : NULL;
+}
+
+struct slice regex_pattern(const struct regex *regex) {
+    return regex->pattern;
+}
+
+unsigned regex_group_count(const struct regex *regex) {
+    return info(regex->quick, PCRE2_INFO_CAPTURECOUNT);
+}
+
+int regex_group_number(const struct regex *regex, struct slice name) {
+    char text[256];
+    slice_to_text(text, sizeof text, name);
+    int number = pcre2_substring_number_from_name(regex->quick, (PCRE2_SPTR)text);
+    return LARGER(number, -1);
+}
+
+struct slice regex_prefix(const struct regex *regex) {
+    return (struct slice){regex->prefix, regex->prefix_length};
+}
+
+/* ---- Matching ---- */
+
+static int on_step(pcre2_callout_block *step, void *context) {
+    size_t moved =
+        LARGER(step->current_position, self.position) - SMALLER(step->current_position, self.position);
+    self.position = step->current_position;
+    *self.work += 1 + (uint32_t)(moved / BYTES_PER_STEP);
+    return *self.work > REQUEST_WORK ? PCRE2_ERROR_CALLOUT : 0;
+}
+
+static void open_thread(void) {
+    self.data = memory_check(pcre2_match_data_create(REGEX_GROUPS_MAX + 1, NULL));
+    self.quick = memory_check(pcre2_match_context_create(NULL));
+    pcre2_set_heap_limit(self.quick, HEAP_KIB);
+    self.metered = memory_check(pcre2_match_context_copy(self.quick));
+    pcre2_set_callout(self.metered, on_step, NULL);
+}
+
+void regex_close_thread(void) {
+    pcre2_match_data_free(self.data);
+    pcre2_match_context_free(self.quick);
+    pcre2_match_context_free(self.metered);
+    memset(&self, 0, sizeof self);
+}
+
+static int match_quickly(const struct regex *regex, struct slice subject) {
+    size_t bytes_per_step = (subject.length + 1) * (regex->is_anchored ? 1 : subject.length + 1);
+    if (bytes_per_step > QUICK_WORK / QUICK_STEPS_MIN)
+        return PCRE2_ERROR_MATCHLIMIT;
+    pcre2_set_match_limit(self.quick, QUICK_WORK / (uint32_t)bytes_per_step);
+    return (regex->has_jit ? pcre2_jit_match : pcre2_match)(regex->quick, (PCRE2_SPTR)subject.data,
+                                                            subject.length, 0, 0, self.data, self.quick);
+}
+
+enum regex_result regex_match(const struct regex *regex, struct slice subject, uint32_t *work) {
+    if (*work > REQUEST_WORK)
+        return REGEX_GAVE_UP;
+    if (!self.data)
+        open_thread();
+    int result = match_quickly(regex, subject);
+    if (result < PCRE2_ERROR_NOMATCH) {
+        self.work = work;
+        self.position = 0;
+        result = pcre2_match(regex->metered, (PCRE2_SPTR)subject.data, subject.length, 0, 0, self.data,
+                             self.metered);
+    }
+    self.groups_set = (unsigned)LARGER(result, 0);
+    return result >= 0 ? REGEX_MATCHES : result == PCRE2_ERROR_NOMATCH ? REGEX_DIFFERS : REGEX_GAVE_UP;
+}
+
+struct regex_span regex_last_group(unsigned number) {
+    const PCRE2_SIZE *pair = pcre2_get_ovector_pointer(self.data) + 2 * (size_t)number;
+    if (number >= self.groups_set || pair[0] == PCRE2_UNSET || pair[0] > pair[1])
+        return (struct regex_span){0};
+    return (struct regex_span){(uint32_t)pair[0], (uint32_t)pair[1], true};
+}

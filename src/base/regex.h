@@ -1,0 +1,43 @@
+/* Regular expressions over bytes, from PCRE2, whose work is bounded. Any thread may match any of them. */
+#pragma once
+
+#include "base/slice.h"
+
+enum { REGEX_GROUPS_MAX = 32 };
+
+struct regex;
+
+struct regex_error {
+    char message[128];
+    size_t offset;
+};
+
+/* Adds one to the front of a list, which starts as NULL. Returns false for a bad pattern. `pattern` must
+ * outlive it. */
+bool regex_add(struct regex **list, struct slice pattern, struct regex_error *error);
+void regex_free_list(struct regex *list);
+/* "jit" if the whole list runs as machine code, otherwise "interpreter"; NULL for an empty one. */
+const char *regex_list_mode(const struct regex *list);
+
+struct slice regex_pattern(const struct regex *regex);
+unsigned regex_group_count(const struct regex *regex);
+/* -1 if no group has that name. */
+int regex_group_number(const struct regex *regex, struct slice name);
+/* Text that every subject that matches starts with. Valid while the regex is. */
+struct slice regex_prefix(const struct regex *regex);
+
+enum regex_result { REGEX_DIFFERS, REGEX_MATCHES, REGEX_GAVE_UP };
+
+/* Adds to `*work`, which starts at 0 for each request, and gives up when that passes a limit. */
+enum regex_result regex_match(const struct regex *regex, struct slice subject, uint32_t *work);
+
+/* Offsets into a subject. */
+struct regex_span {
+    uint32_t start, end;
+    bool is_set;
+};
+
+/* Of this thread's last match. Group 0 is all of it. */
+struct regex_span regex_last_group(unsigned number);
+/* Frees what the thread keeps for matching. */
+void regex_close_thread(void);

@@ -1,0 +1,118 @@
+/* A route: conditions, then steps, then one action. A part of config.h. */
+#pragma once
+
+#include "base/address.h"
+#include "config/place.h"
+#include "config/source.h"
+
+struct timeouts_config {
+    uint64_t request_head_ms, connect_ms, client_idle_ms, response_ms, backend_idle_ms, tunnel_ms,
+        half_closed_ms, queue_ms, dead_peer_ms, shutdown_ms;
+};
+
+/* In order, and none lies within another. */
+typedef CONFIG_LIST(struct cidr) network_list;
+
+bool network_list_has(const network_list *list, const struct ip *ip);
+
+/* An entry of `when`. With no texts, networks or regex, it asks for the source to be present. */
+struct condition {
+    struct value_source source;
+    CONFIG_LIST(struct slice) texts;
+    network_list networks;
+    const struct regex *regex;
+    bool is_negated;
+    uint64_t identity; /* Equal for two that are written alike. */
+};
+
+struct field_config {
+    struct slice name;
+    struct text_template value;
+};
+
+/* Changes to the fields of a head. A field that is set replaces all of its name. */
+struct edits_config {
+    CONFIG_LIST(struct field_config) set, add;
+    CONFIG_LIST(struct slice) remove;
+    bool exist, read_request;
+};
+
+struct rate {
+    uint64_t interval_ns; /* 0 for no limit. */
+    uint32_t count;       /* In the unit of time that it was written with, rounded up. */
+};
+
+struct rate_limit_config {
+    struct rate rate;
+    uint32_t burst;
+    key_list keys;
+    uint64_t identity; /* The same after a reload, and for routes that share the limit. */
+};
+
+/* A file, read whole. */
+struct page {
+    struct slice body;
+    const char *content_type;
+    unsigned status; /* That it is the error page for. */
+};
+
+typedef CONFIG_LIST(struct page) page_list;
+
+struct respond_config {
+    uint32_t status;
+    struct text_template body;
+    struct page file;
+    const char *content_type;
+};
+
+struct redirect_config {
+    struct text_template to;
+    uint32_t status;
+};
+
+/* A pool, as one route uses it. */
+struct destination {
+    const char *pool_name;
+    double share;
+    size_t pool;
+    key_list keys;                   /* The route's, or else the pool's own. */
+    struct timeouts_config timeouts; /* The pool's, with the route's overrides. */
+};
+
+enum action { ACTION_FORWARD, ACTION_REDIRECT, ACTION_RESPOND };
+
+struct route_config {
+    const char *name;
+    struct config_place place;
+
+    /* A list that is empty allows anything. Paths are in normal form. */
+    CONFIG_LIST(struct slice) hosts; /* Lower case; ".example.com" for a wildcard; empty for any. */
+    CONFIG_LIST(struct slice) paths;
+    CONFIG_LIST(struct slice) prefixes; /* With no final slash. */
+    const struct regex *path_regex;
+    CONFIG_LIST(struct condition) when;
+
+    network_list allow, deny;
+    uint64_t max_body; /* 0 for any. */
+    struct rate_limit_config rate_limit;
+    bool strip_prefix;
+    struct text_template rewrite;
+    struct edits_config request_headers, response_headers;
+    page_list error_pages;
+
+    enum action action;
+    CONFIG_LIST(struct destination) destinations;
+    struct redirect_config redirect;
+    struct respond_config respond;
+
+    /* As written. What holds is in `destinations`. */
+    const char *pool_name;
+    key_list keys;
+    struct timeouts_config timeouts;
+};
+
+/* Whether it stands between clients and something, so that a path must not be able to slip past it. */
+static inline bool route_is_fence(const struct route_config *route) {
+    return route->allow.count || route->deny.count || route->rate_limit.rate.interval_ns ||
+           route->action == ACTION_RESPOND;
+}

@@ -1,0 +1,91 @@
+/* The names for a request's values, which keys, conditions, templates, rate limits and the log all share. */
+#pragma once
+
+#include "base/regex.h"
+#include "config/list.h"
+
+struct buffer;
+
+/* Fingerprints hold these numbers, so a new one goes last. */
+enum source_kind {
+    FROM_HEADER,
+    FROM_COOKIE,
+    FROM_QUERY, /* With no name, all of it. */
+    FROM_PATH,
+    FROM_URI,
+    FROM_SEGMENT,
+    FROM_HOST,
+    FROM_CLIENT_IP,
+    FROM_STICKY,
+    FROM_JSON,
+    FROM_TEXT,
+    FROM_METHOD,
+    FROM_SCHEME,
+    FROM_PORT,
+    FROM_RAW_QUERY,
+    FROM_REQUEST_ID,
+    FROM_CAPTURE,
+    FROM_VALUE,
+    FROM_BINARY_CLIENT_IP,
+    FROM_ARG,
+    FROM_HAPROXY_URI,
+};
+
+struct value_source {
+    enum source_kind kind;
+    struct slice
+        name;        /* Of the header (lower case), cookie, parameter or group; the JSON pointer; the text. */
+    uint32_t number; /* The N of path:N, segment:N, capture:N and json:/POINTER:N, or 0. */
+    const struct named_value *value;
+};
+
+/* One entry of `key`: its parts, joined. It is absent if any of them is. */
+struct key_source {
+    CONFIG_LIST(struct value_source) parts;
+};
+
+/* The first that is present counts. */
+typedef CONFIG_LIST(struct key_source) key_list;
+
+/* Which part of a URL a value is written for, and so which escapes it has already. */
+enum spelling { SPELLED_PLAIN, SPELLED_AS_PATH, SPELLED_AS_QUERY, SPELLED_AS_URI };
+
+/* An entry of [values]. */
+struct named_value {
+    key_list from;
+    CONFIG_LIST(struct slice) drop_query; /* Names, of which a final "*" stands for any rest. */
+    bool sort_query, lower;
+    const struct regex *regex;
+
+    enum spelling spelling;
+    bool reads_body, is_public;
+    size_t reads; /* How many sources it takes at most, through other values too. */
+};
+
+/* Text and sources in turn. It has no parts if it is not set. */
+struct text_template {
+    CONFIG_LIST(struct value_source) parts;
+};
+
+static inline bool template_is_fixed(const struct text_template *form) {
+    return form->parts.count == 1 && form->parts.items->kind == FROM_TEXT;
+}
+
+/* Whether a URL's template starts with a scheme or a host, and not with a path. */
+bool template_has_host(const struct text_template *form);
+
+enum spelling source_spelling(const struct value_source *source);
+bool source_reads_body(const struct value_source *source);
+/* Whether it can hold no secret of a client. */
+bool source_is_public(const struct value_source *source);
+/* Appends it as a config would have it. */
+void source_describe(const struct value_source *source, struct buffer *out);
+
+/* Whether this source is a sticky cookie alone, which then pins its backend. */
+static inline bool key_source_pins(const struct key_source *source) {
+    return source->parts.count == 1 && source->parts.items->kind == FROM_STICKY;
+}
+
+bool key_source_reads_body(const struct key_source *source);
+bool key_source_equals(const struct key_source *a, const struct key_source *b);
+void key_source_describe(const struct key_source *source, struct buffer *out);

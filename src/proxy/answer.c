@@ -1,0 +1,84 @@
+/* The responses that ringway makes itself: a route's own, and errors. */
+#include <stdio.h>
+
+#include "http/reply.h"
+#include "proxy/exchange.h"
+
+static void send_answer(struct exchange *exchange, unsigned status, struct fields fields, struct slice body) {
+    counter *classes = exchange->pool ? pool_slot(exchange->pool)->own_responses : exchange->proxy->unrouted;
+    counter_add(&classes[status_class(status)], 1);
+    exchange->status = status;
+    if (exchange->request && !slice_equals(exchange->request->method, SLICE("HEAD")))
+        exchange->response_bytes = body.length;
+    send_own_response(exchange->client, &exchange->plan, status, fields, body);
+}
+
+static const struct page *find_page(const page_list *pages, unsigned status) {
+    FOR_EACH(page, *pages)
+        if (page->status == status)
+            return page;
+    return NULL;
+}
+
+/* `detail` may be NULL, and `extra` may have no name. */
+static void send_error(struct exchange *exchange, unsigned status, const char *detail, struct field extra) {
+    const struct route_config *route = exchange->plan.route;
+    const struct page *page = route ? find_page(&route->error_pages, status) : NULL;
+    page = page ? page : find_page(&exchange->lease->routing->config->error_pages, status);
+    char text[256];
+    snprintf(text, sizeof text, "%u %.*s%s%s\n", status, SLICE_FORMAT(status_phrase(status)),
+             detail ? ": " : "", detail ? detail : "");
+    struct field items[] = {{SLICE("Content-Type"),
+                             slice_of(page ? page->content_type : "text/plain; charset=utf-8"), FIELD_OTHER},
+                            extra};
+    send_answer(exchange, status, (struct fields){items, extra.name.length ? 2 : 1},
+                page ? page->body : slice_of(text));
+}
+
+static void give_up(struct exchange *exchange, unsigned status, const char *text, struct field extra) {
+    if (status && !exchange->status)
+        send_error(exchange, status, text, extra);
+    exchange->failure = exchange->failure ? exchange->failure : text;
+    exchange_finish(exchange);
+}
+
+void exchange_give_up(struct exchange *exchange, unsigned status, const char *text) {
+    struct field allow = {SLICE("Allow"), SLICE("GET, HEAD, POST, PUT, DELETE, OPTIONS, PATCH"), FIELD_OTHER};
+    give_up(exchange, status, text, status == 405 ? allow : (struct field){0});
+}
+
+void exchange_refuse_rate(struct exchange *exchange, uint64_t wait_ns) {
+    char digits[DECIMAL_MAX];
+    struct slice seconds = slice_between(digits, put_decimal(digits, (wait_ns - 1) / 1000000000 + 1));
+    if (exchange->plan.route->name)
+        counter_add(&routing_counts(exchange->lease->routing, exchange->plan.route)->limited, 1);
+    give_up(exchange, 429, RATE_LIMIT_REACHED, (struct field){SLICE("Retry-After"), seconds, FIELD_OTHER});
+}
+
+void exchange_answer_as_last_hop(struct exchange *exchange) {
+    if (slice_equals(exchange->request->method, SLICE("TRACE"))) {
+        exchange_give_up(exchange, 405, "TRACE is only forwarded");
+        return;
+    }
+    send_answer(exchange, 200, NO_FIELDS, SLICE_EMPTY);
+    exchange_finish(exchange);
+}
+
+void exchange_answer(struct exchange *exchange) {
+    const struct route_config *route = exchange->plan.route;
+    const struct respond_config *respond = &route->respond;
+    if (route->action == ACTION_REDIRECT) {
+        struct field location = {SLICE("Location"), plan_text(&exchange->plan, &route->redirect.to),
+                                 FIELD_OTHER};
+        send_answer(exchange, route->redirect.status, (struct fields){&location, 1}, SLICE_EMPTY);
+    } else if (respond->body.parts.count) {
+        struct field type = {SLICE("Content-Type"), slice_of(respond->content_type), FIELD_OTHER};
+        send_answer(exchange, respond->status, (struct fields){&type, 1},
+                    plan_text(&exchange->plan, &respond->body));
+    } else if (respond->status >= 400) {
+        send_error(exchange, respond->status, NULL, (struct field){0});
+    } else {
+        send_answer(exchange, respond->status, NO_FIELDS, SLICE_EMPTY);
+    }
+    exchange_finish(exchange);
+}

@@ -1,0 +1,132 @@
+/* Makes a plan that depends on the body. A small body is read on the spot. A large one would hold up the
+ * worker's other requests, so a helper thread reads it: one at a time for each worker, which bounds the
+ * parsers' memory. */
+#include "io/loop.h"
+#include "proxy/coding.h"
+#include "proxy/exchange.h"
+#include "route/json_document.h"
+
+enum { ON_THE_SPOT_MAX = 256 * KIB };
+
+/* It owns all that the helper reads, since its exchange may end meanwhile. */
+struct plan_job {
+    struct list link; /* In the thread's list, until it starts. */
+    uv_work_t work;
+    struct exchange *exchange; /* NULL once that has ended. */
+    struct routing_lease *lease;
+    struct head *request;
+    struct origin origin;
+    char new_id[REQUEST_ID_LENGTH];
+    size_t new_id_length;
+    struct request_body body;
+    struct plan plan;
+    enum decoding result;
+};
+
+static _Thread_local struct {
+    struct list waiting;
+    bool is_busy;
+} jobs;
+
+static void conclude(struct exchange *exchange, struct plan *plan, enum decoding result) {
+    size_t size = plan->key.bytes.capacity + plan->texts.capacity;
+    if (result != DECODED || !body_budget_grow(0, size, false)) {
+        plan_free(plan);
+        exchange_refuse_body(exchange);
+        return;
+    }
+    plan_free(&exchange->plan);
+    exchange->plan = *plan;
+    exchange->plan_charge = size;
+    exchange_follow_plan(exchange);
+}
+
+/* ---- On a helper thread ---- */
+
+static void run_job(uv_work_t *work) {
+    struct plan_job *job = CONTAINER_OF(work, struct plan_job, work);
+    struct slice body = body_from(&job->body, 0);
+    job->result = routing_plan(
+        job->lease->routing, &job->plan,
+        (struct request_facts){job->request, &job->origin, {job->new_id, job->new_id_length}, &body},
+        JSON_BODY_MAX);
+    regex_close_thread();
+    json_document_forget();
+    block_free_spares();
+}
+
+/* ---- On the worker ---- */
+
+static void free_job(struct plan_job *job) {
+    body_free(&job->body);
+    plan_free(&job->plan);
+    head_free(job->request);
+    routing_lease_release(job->lease);
+    free(job);
+}
+
+static void start_next_job(void);
+
+static void on_job_done(uv_work_t *work, int status) {
+    struct plan_job *job = CONTAINER_OF(work, struct plan_job, work);
+    struct exchange *exchange = job->exchange;
+    enum decoding result = job->result;
+    struct plan plan = job->plan;
+    if (exchange) {
+        exchange->plan_job = NULL;
+        exchange->body = job->body;
+        job->body = (struct request_body){0};
+        job->plan = (struct plan){0};
+    }
+    free_job(job);
+    jobs.is_busy = false;
+    start_next_job();
+    if (exchange)
+        conclude(exchange, &plan, result);
+}
+
+static void start_next_job(void) {
+    struct list *link = jobs.is_busy ? NULL : list_pop(&jobs.waiting);
+    if (!link)
+        return;
+    jobs.is_busy = true;
+    uv_queue_work(loop_uv(), &CONTAINER_OF(link, struct plan_job, link)->work, run_job, on_job_done);
+}
+
+static void add_job(struct exchange *exchange) {
+    struct plan_job *job = exchange->plan_job = memory_new(1, sizeof *job);
+    *job = (struct plan_job){.exchange = exchange,
+                             .lease = exchange->lease,
+                             .request = head_clone(exchange->request),
+                             .origin = exchange->origin,
+                             .new_id_length = new_request_id(exchange).length,
+                             .body = exchange->body};
+    put_slice(job->new_id, new_request_id(exchange));
+    job->lease->users++;
+    exchange->body = (struct request_body){.length = job->body.length, .ended = true};
+    if (!list_is_linked(&jobs.waiting))
+        list_init(&jobs.waiting);
+    list_append(&jobs.waiting, &job->link);
+    start_next_job();
+}
+
+void plan_job_abandon(struct plan_job *job) {
+    job->exchange = NULL;
+    if (!list_is_linked(&job->link))
+        return;
+    list_remove(&job->link);
+    free_job(job);
+}
+
+void exchange_plan_by_body(struct exchange *exchange) {
+    struct slice body = exchange->body.ended ? body_from(&exchange->body, 0) : SLICE_EMPTY;
+    struct request_facts facts = {exchange->request, &exchange->origin, new_request_id(exchange), &body};
+    struct plan plan = {0};
+    enum decoding result = body.length > ON_THE_SPOT_MAX
+                               ? DECODING_TOO_LARGE
+                               : routing_plan(exchange->lease->routing, &plan, facts, ON_THE_SPOT_MAX);
+    if (result == DECODING_TOO_LARGE)
+        add_job(exchange);
+    else
+        conclude(exchange, &plan, result);
+}

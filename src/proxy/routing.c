@@ -1,0 +1,79 @@
+#include "proxy/routing.h"
+
+struct routing *routing_new(struct config *config) {
+    struct routing *routing = memory_new(1, sizeof *routing + config->pools.count * sizeof(struct pool *));
+    routing->references = 1;
+    routing->config = config;
+    routing->router = router_new(config);
+    return routing;
+}
+
+struct routing *routing_hold(struct routing *routing) {
+    refcount_raise(&routing->references);
+    return routing;
+}
+
+void routing_release(struct routing *routing) {
+    if (!refcount_lower(&routing->references))
+        return;
+    for (size_t i = 0; i < routing->config->pools.count; i++)
+        if (routing->pools[i])
+            pool_release(routing->pools[i]);
+    for (size_t i = 0; i < routing->named_count; i++)
+        if (refcount_lower(&routing->named[i].tally->references))
+            free(routing->named[i].tally);
+    free(routing->named);
+    free(routing->tallies);
+    router_free(routing->router);
+    config_free(routing->config);
+    free(routing);
+}
+
+static int compare_names(const void *a, const void *b) {
+    return strcmp(((const struct named_route *)a)->route->name, ((const struct named_route *)b)->route->name);
+}
+
+static struct named_route *find_named(const struct routing *routing, const struct route_config *route) {
+    if (!routing || !routing->named_count)
+        return NULL;
+    return bsearch(&(struct named_route){.route = route}, routing->named, routing->named_count,
+                   sizeof *routing->named, compare_names);
+}
+
+void routing_start_counting(struct routing *routing, const struct routing *earlier) {
+    const struct config *config = routing->config;
+    struct named_route *named = routing->named = memory_new(config->routes.count, sizeof *named);
+    size_t count = 0;
+    FOR_EACH(route, config->routes)
+        if (route->name)
+            named[count++].route = route;
+    qsort(named, count, sizeof *named, compare_names);
+
+    routing->tallies = memory_new(config->routes.count, sizeof(struct route_tally *));
+    for (size_t i = 0; i < count; i++) {
+        const struct route_config *route = named[i].route;
+        if (!routing->named_count || compare_names(&named[routing->named_count - 1], &named[i]) != 0) {
+            const struct named_route *old = find_named(earlier, route);
+            struct route_tally *tally =
+                old ? old->tally : memory_new_aligned(sizeof *tally + thread_count * sizeof *tally->threads);
+            refcount_raise(&tally->references);
+            named[routing->named_count++] = (struct named_route){route, tally};
+        }
+        routing->tallies[route - config->routes.items] = named[routing->named_count - 1].tally;
+    }
+}
+
+enum decoding routing_plan(const struct routing *routing, struct plan *plan, struct request_facts facts,
+                           size_t limit) {
+    struct decoded decoded;
+    enum decoding result = decode_body(&decoded, facts.head, *facts.body, limit);
+    if (result == DECODING_TOO_LARGE && limit == JSON_BODY_MAX) {
+        result = DECODED;
+        decoded.text = SLICE_EMPTY;
+    }
+    facts.body = &decoded.text;
+    if (result == DECODED)
+        plan_make(plan, routing->router, routing->config, &facts);
+    decoded_free(&decoded);
+    return result;
+}

@@ -1,0 +1,17 @@
+/* Whether a route is for a request. */
+#pragma once
+
+#include "route/view.h"
+
+/* The first thing about a route that a request does not meet. */
+struct mismatch {
+    enum { MISMATCH_NONE, MISMATCH_PATH, MISMATCH_REGEX, MISMATCH_WHEN } kind;
+    const struct condition *condition;
+};
+
+/* Hosts are the router's to compare. Where the answer turns on an obstacle there is no mismatch, and the view
+ * has the obstacle. */
+struct mismatch route_mismatch(const struct route_config *route, struct request_view *view);
+/* The length of the longest of the route's prefixes that the path has, or -1. */
+ptrdiff_t route_prefix_length(const struct route_config *route, struct slice path);
+bool route_takes_path(const struct route_config *route, struct slice path);

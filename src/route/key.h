@@ -1,0 +1,20 @@
+/* Takes a request's key from the first of its sources that is present. */
+#pragma once
+
+#include "pool/pin.h"
+#include "pool/prompt.h"
+#include "route/view.h"
+
+struct key {
+    struct buffer bytes;  /* Empty for a keyless request. */
+    struct prompt prompt; /* Under `prefix`, for a key from the body. `bytes` is then a digest of it. */
+    const struct key_source *source;
+    const struct value_source *sticky; /* The sticky cookie that is in it, or NULL. */
+    bool pins;                         /* That cookie is the whole key. */
+    bool is_issued;                    /* It was made up for this request, and the response must set it. */
+    char cookie[PIN_LENGTH];           /* What the response sets. */
+};
+
+/* `key` stays empty if the view meets an obstacle. */
+void key_extract(struct key *key, struct request_view *view, const key_list *sources, bool wants_prompt);
+void key_clear(struct key *key);

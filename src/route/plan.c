@@ -1,0 +1,200 @@
+#include "route/plan.h"
+
+#include <math.h>
+#include <xxhash.h>
+
+#include "base/random.h"
+#include "route/conditions.h"
+#include "route/rate_limit.h"
+#include "route/template.h"
+
+/* ---- Texts ---- */
+
+/* Stands before each in a plan's `texts`. */
+struct text_label {
+    const struct text_template *form;
+    size_t length;
+};
+
+/* Takes over `text`. */
+static void keep_text(struct plan *plan, const struct text_template *form, struct buffer *text) {
+    struct text_label label = {form, buffer_length(text)};
+    buffer_append(&plan->texts, (struct slice){(const char *)&label, sizeof label});
+    buffer_append(&plan->texts, buffer_bytes(text));
+    buffer_clear(text);
+}
+
+static struct slice find_text(const struct plan *plan, const struct text_template *form) {
+    for (struct slice rest = buffer_bytes(&plan->texts); rest.length;) {
+        struct text_label label;
+        memcpy(&label, rest.data, sizeof label);
+        if (label.form == form)
+            return (struct slice){rest.data + sizeof label, label.length};
+        rest = slice_after(rest, sizeof label + label.length);
+    }
+    return SLICE_EMPTY;
+}
+
+struct slice plan_text(const struct plan *plan, const struct text_template *form) {
+    return template_is_fixed(form) ? form->parts.items->name : find_text(plan, form);
+}
+
+struct slice plan_target(const struct plan *plan) {
+    return find_text(plan, &plan->route->rewrite);
+}
+
+/* A text that meets an obstacle is left out, and the other texts are still made. */
+static void fill(struct plan *plan, struct request_view *view, const struct text_template *form,
+                 enum setting setting) {
+    if (template_is_fixed(form))
+        return;
+    enum obstacle earlier = view->obstacle;
+    struct buffer text = {0};
+    view->obstacle = OBSTACLE_NONE;
+    template_fill(&text, view, form, setting);
+    if (view->obstacle)
+        buffer_clear(&text);
+    keep_text(plan, form, &text);
+    view->obstacle = earlier ? earlier : view->obstacle;
+}
+
+static void fill_edits(struct plan *plan, struct request_view *view, const struct edits_config *edits) {
+    if (!edits->read_request)
+        return;
+    FOR_EACH(field, edits->set)
+        fill(plan, view, &field->value, setting_of_field(field->name));
+    FOR_EACH(field, edits->add)
+        fill(plan, view, &field->value, setting_of_field(field->name));
+}
+
+static void make_target(struct plan *plan, struct request_view *view) {
+    const struct route_config *route = plan->route;
+    const struct head *head = view->facts.head;
+    struct buffer target = {0};
+    if (route->strip_prefix) {
+        struct slice path = view_path(view);
+        struct slice rest = view_path_as_sent(view, (size_t)route_prefix_length(route, path), path.length);
+        buffer_append(&target, rest.length ? rest : SLICE("/"));
+    } else {
+        template_fill(&target, view, &route->rewrite, IN_URL);
+    }
+    struct slice made = buffer_bytes(&target);
+    if (!template_gives_query(&route->rewrite))
+        buffer_append(&target, slice_after(head->target, head_path(head).length));
+    else if (memchr(made.data, '?', made.length) == slice_end(made) - 1)
+        buffer_truncate(&target, made.length - 1);
+    keep_text(plan, &route->rewrite, &target);
+}
+
+/* ---- Where it goes ---- */
+
+/* Weighted rendezvous hashing over the pools' names. Users stay on their side only while this stays as it is.
+ */
+static const struct destination *choose_side(const struct route_config *route, const struct key *key) {
+    struct slice bytes = slice_first(buffer_bytes(&key->bytes), key->pins ? PIN_KEPT_LENGTH : SIZE_MAX);
+    uint64_t hash = bytes.length ? XXH3_64bits(bytes.data, bytes.length) : random_number();
+    const struct destination *best = NULL;
+    double best_score = 0;
+    FOR_EACH(to, route->destinations) {
+        uint64_t draw = XXH3_64bits_withSeed(to->pool_name, strlen(to->pool_name), hash);
+        double score = to->share / -log(((double)(draw >> 12) + 0.5) * 0x1p-52);
+        if (!best || score > best_score) {
+            best = to;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static void plan_forwarding(struct plan *plan, struct request_view *view, const struct config *config) {
+    const struct route_config *route = plan->route;
+    const struct destination *to = route->destinations.items;
+    if (route->destinations.count > 1) {
+        key_extract(&plan->key, view, &to->keys, false);
+        if (view->obstacle)
+            return;
+        to = choose_side(route, &plan->key);
+    }
+    plan->destination = to;
+    const struct pool_config *pool = &config->pools.items[to->pool];
+    bool wants_prompt = pool->algorithm == ALGORITHM_PREFIX;
+    if (wants_prompt && !plan->key.is_issued)
+        key_clear(&plan->key);
+    if (!plan->key.source)
+        key_extract(&plan->key, view, &to->keys, wants_prompt);
+
+    if (route_changes_target(route))
+        make_target(plan, view);
+    fill_edits(plan, view, &pool->request_headers);
+    fill_edits(plan, view, &route->request_headers);
+    fill_edits(plan, view, &pool->response_headers);
+}
+
+/* ---- The steps ---- */
+
+static void refuse(struct plan *plan, unsigned status, const char *refusal) {
+    plan->status = status;
+    plan->refusal = refusal;
+}
+
+static bool admits_client(const struct route_config *route, const struct ip *client) {
+    return !network_list_has(&route->deny, client) &&
+           (!route->allow.count || network_list_has(&route->allow, client));
+}
+
+static void follow_route(struct plan *plan, struct request_view *view, const struct config *config) {
+    const struct route_config *route = plan->route;
+    if (!admits_client(route, &view->facts.origin->client)) {
+        refuse(plan, 403, "the client's address is not allowed here");
+        return;
+    }
+    if (route->max_body && view->facts.head->body_length > route->max_body) {
+        refuse(plan, 413, BODY_TOO_LARGE);
+        return;
+    }
+    if (route->rate_limit.rate.interval_ns) {
+        uint64_t key = rate_limit_key(&route->rate_limit, view);
+        if (view->obstacle)
+            return;
+        plan->rate_key = key;
+    }
+    if (route->action == ACTION_FORWARD)
+        plan_forwarding(plan, view, config);
+    else if (route->action == ACTION_REDIRECT)
+        fill(plan, view, &route->redirect.to, IN_URL);
+    else
+        fill(plan, view, &route->respond.body, setting_of_body(route->respond.content_type));
+}
+
+void plan_make(struct plan *plan, const struct router *router, const struct config *config,
+               const struct request_facts *facts) {
+    static const char *const refusals[] = {
+        [OBSTACLE_REGEX] = "the request would take a regex too long to match",
+        [OBSTACLE_AMBIGUOUS] = "the path can be read in more than one way",
+        [OBSTACLE_UNSAFE] = "a value of the request cannot be put where its route would put it",
+    };
+    struct request_view view = {.facts = *facts};
+    plan->route = router_match(router, &view);
+    if (plan->route) {
+        follow_route(plan, &view, config);
+        fill_edits(plan, &view, &plan->route->response_headers);
+    } else if (!view.obstacle) {
+        refuse(plan, 404, "no route matches the request");
+    }
+    FOR_EACH(field, config->log_fields)
+        fill(plan, &view, &field->value, IN_LOG);
+
+    if (view.obstacle == OBSTACLE_BODY)
+        plan->needs_body = !plan->refusal;
+    else if (view.obstacle && !plan->refusal)
+        refuse(plan, 400, refusals[view.obstacle]);
+    /* A split may go by chance, so only the last plan chooses. */
+    if (plan->needs_body && plan->destination && plan->route->destinations.count > 1)
+        plan->destination = NULL;
+    view_close(&view);
+}
+
+void plan_free(struct plan *plan) {
+    key_clear(&plan->key);
+    buffer_clear(&plan->texts);
+}

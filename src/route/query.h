@@ -1,0 +1,22 @@
+/* The query of a target. */
+#pragma once
+
+#include "base/buffer.h"
+#include "config/source.h"
+
+/* What follows the first "?", or nothing. */
+static inline struct slice query_of(struct slice target) {
+    slice_split(&target, '?');
+    return target;
+}
+
+enum name_rule {
+    NAME_DECODED,  /* Its escapes are undone, and the "=" may be missing. */
+    NAME_EXACT,    /* As HAProxy has it. */
+    NAME_ANY_CASE, /* As nginx has it. */
+};
+
+/* Gives the value, as it was sent, of the first parameter of that name; or returns false. */
+bool query_find(struct slice query, struct slice name, enum name_rule rule, struct slice *value);
+/* Appends the query, less the parameters that the value drops, and in its order. */
+void query_tidy(struct buffer *out, struct slice query, const struct named_value *value);

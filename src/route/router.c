@@ -1,0 +1,193 @@
+/* A hash table lists each route under its hosts and under the whole segments that its paths start with. A
+ * request looks up every pair that could match it: its host, each of its parent domains and no host, with
+ * each of its path's leading segments. */
+#include "route/router.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/path.h"
+#include "route/conditions.h"
+
+enum {
+    HOST_MAX = 255,
+    MOST_PAIRS = 1024,        /* Of one route. With more, it is listed by its hosts alone. */
+    READINGS_WORK = 128 * KIB /* Bytes of path, over all its readings. */
+};
+
+struct bucket {
+    struct slice host;                  /* "example.com", ".example.com" for its subdomains, or empty. */
+    struct slice path;                  /* With no final slash. */
+    const struct route_config **routes; /* In order. */
+    size_t count;                       /* 0 in a free place. */
+};
+
+struct router {
+    const struct route_config *takes_all; /* The first route, if it has no conditions. */
+    size_t longest_path;
+    bool has_hosts, has_wildcards, has_fences;
+    size_t mask;
+    struct bucket buckets[];
+};
+
+/* The bucket for this pair, or the free place where it would be. */
+static const struct bucket *find_bucket(const struct router *router, struct slice host, struct slice path) {
+    size_t at = XXH3_64bits_withSeed(path.data, path.length, XXH3_64bits(host.data, host.length));
+    for (;; at++) {
+        const struct bucket *bucket = &router->buckets[at & router->mask];
+        if (!bucket->count || (slice_equals(bucket->host, host) && slice_equals(bucket->path, path)))
+            return bucket;
+    }
+}
+
+/* ---- Making the table ---- */
+
+static size_t host_count(const struct route_config *route) {
+    return LARGER(route->hosts.count, 1);
+}
+
+/* 0 if the route is listed under what its regex starts with, or under no path. */
+static size_t path_count(const struct route_config *route) {
+    size_t count = route->paths.count + route->prefixes.count;
+    return count == 1 || count * host_count(route) <= MOST_PAIRS ? count : 0;
+}
+
+static void add_route(struct router *router, struct slice host, struct slice path,
+                      const struct route_config *route) {
+    struct bucket *bucket = (struct bucket *)find_bucket(router, host, path);
+    if (bucket->count && bucket->routes[bucket->count - 1] == route)
+        return;
+    bucket->host = host;
+    bucket->path = path;
+    bucket->routes = memory_resize(bucket->routes, bucket->count + 1, sizeof(struct route_config *));
+    bucket->routes[bucket->count++] = route;
+    router->longest_path = LARGER(router->longest_path, path.length);
+    router->has_hosts |= host.length > 0;
+    router->has_wildcards |= slice_starts_with(host, SLICE("."));
+}
+
+static void add_for_host(struct router *router, struct slice host, const struct route_config *route) {
+    for (size_t i = 0; i < path_count(route); i++)
+        add_route(router, host, (route->paths.count ? route->paths.items : route->prefixes.items)[i], route);
+    if (!path_count(route))
+        add_route(router, host,
+                  route->path_regex ? path_parent(regex_prefix(route->path_regex)) : SLICE_EMPTY, route);
+}
+
+struct router *router_new(const struct config *config) {
+    size_t pairs = 0;
+    FOR_EACH(route, config->routes)
+        pairs += host_count(route) * LARGER(path_count(route), 1);
+    size_t size = block_size(2 * pairs);
+    struct router *router = memory_new(1, sizeof *router + size * sizeof *router->buckets);
+    router->mask = size - 1;
+    FOR_EACH(route, config->routes) {
+        for (size_t i = 0; i < host_count(route); i++)
+            add_for_host(router, route->hosts.count ? route->hosts.items[i] : SLICE_EMPTY, route);
+        router->has_fences |= route_is_fence(route);
+    }
+    const struct route_config *first = config->routes.items;
+    if (!first->hosts.count && !first->paths.count && !first->prefixes.count && !first->path_regex &&
+        !first->when.count)
+        router->takes_all = first;
+    return router;
+}
+
+void router_free(struct router *router) {
+    for (size_t i = 0; i <= router->mask; i++)
+        free(router->buckets[i].routes);
+    free(router);
+}
+
+/* ---- Searching it ---- */
+
+struct route_search {
+    const struct router *router;
+    struct slice path;
+    route_test *test;
+    void *context;
+    const struct route_config *best;
+};
+
+/* Longer paths come first, since a match among their few routes spares a look at most others. */
+static void search_host(struct route_search *search, struct slice host) {
+    struct slice path = search->path;
+    for (size_t length = SMALLER(path.length, search->router->longest_path) + 1; length-- > 0;) {
+        if (length && length < path.length && path.data[length] != '/')
+            continue;
+        const struct bucket *bucket = find_bucket(search->router, host, slice_first(path, length));
+        for (size_t i = 0; i < bucket->count && (!search->best || bucket->routes[i] < search->best); i++)
+            if (search->test(bucket->routes[i], search->context))
+                search->best = bucket->routes[i];
+    }
+}
+
+const struct route_config *router_find(const struct router *router, struct slice host, struct slice path,
+                                       route_test *test, void *context) {
+    struct route_search search = {router, path, test, context, NULL};
+    if (router->has_hosts) {
+        /* Of a host that is too long for a route, only a parent domain can match. */
+        host = without_final_dot(host_name(host));
+        host = slice_after(host, host.length - SMALLER(host.length, HOST_MAX));
+        char lower[HOST_MAX];
+        put_lower(lower, host);
+        for (size_t start = 0; start < host.length && (start == 0 || router->has_wildcards); start++)
+            if ((lower[start] == '.') == (start > 0))
+                search_host(&search, (struct slice){lower + start, host.length - start});
+    }
+    search_host(&search, SLICE_EMPTY);
+    return search.best;
+}
+
+/* ---- Requests ---- */
+
+struct matching {
+    struct request_view *view;
+    enum obstacle obstacle; /* That of the best route so far. */
+};
+
+static bool may_match(const struct route_config *route, void *context) {
+    struct matching *matching = context;
+    if (route_mismatch(route, matching->view).kind)
+        return false;
+    matching->obstacle = matching->view->obstacle;
+    matching->view->obstacle = OBSTACLE_NONE;
+    return true;
+}
+
+static const struct route_config *match_reading(const struct router *router, struct request_view *view) {
+    struct matching matching = {.view = view};
+    struct slice path = router->longest_path || router->has_fences ? view_path(view) : SLICE_EMPTY;
+    const struct route_config *route =
+        router_find(router, view->facts.head->host, path, may_match, &matching);
+    view->obstacle = matching.obstacle;
+    return route;
+}
+
+/* A backend must not take the path for one that a fence stands before, nor be let past one by mistake. */
+static void compare_readings(const struct router *router, struct request_view *view,
+                             const struct route_config *route) {
+    struct slice path = head_path(view->facts.head);
+    unsigned doubts = path_doubts(path);
+    if (path.length << __builtin_popcount(doubts) > READINGS_WORK)
+        view_note_obstacle(view, OBSTACLE_AMBIGUOUS);
+    for (unsigned reading = doubts; reading && !view->obstacle; reading = (reading - 1) & doubts) {
+        view_read_path(view, reading);
+        const struct route_config *other = match_reading(router, view);
+        if (other != route && ((route && route_is_fence(route)) || (other && route_is_fence(other))))
+            view_note_obstacle(view, OBSTACLE_AMBIGUOUS);
+    }
+    if (doubts)
+        view_read_path(view, 0);
+}
+
+const struct route_config *router_match(const struct router *router, struct request_view *view) {
+    if (router->takes_all)
+        return router->takes_all;
+    const struct route_config *route = match_reading(router, view);
+    if (router->has_fences && !view->obstacle && view->normal_path.data != view->resolved_path.data)
+        compare_readings(router, view, route);
+    if (!route || !route->path_regex || !view_capture(view, route->path_regex))
+        view->captured_by = NULL;
+    return view->obstacle ? NULL : route;
+}

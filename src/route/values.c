@@ -1,0 +1,232 @@
+#include "route/values.h"
+
+#include "route/query.h"
+
+#define ABSENT ((struct slice){0})
+
+static struct slice find_cookie(struct fields fields, struct slice name) {
+    for (const struct field *field = fields.items; field < fields.items + fields.count; field++) {
+        for (struct slice rest = field->value; field->kind == FIELD_COOKIE && rest.length;) {
+            struct slice value = slice_split(&rest, ';');
+            if (!slice_equals(slice_trim(slice_split(&value, '=')), name))
+                continue;
+            value = slice_trim(value);
+            bool quoted = value.length >= 2 && value.data[0] == '"' && slice_end(value)[-1] == '"';
+            return quoted ? (struct slice){value.data + 1, value.length - 2} : value;
+        }
+    }
+    return ABSENT;
+}
+
+/* "/a/b" for 2 of "/a/b/c". A shorter path counts whole. */
+static struct slice leading_segments(struct slice path, uint32_t count) {
+    for (size_t i = 1; i < path.length; i++)
+        if (path.data[i] == '/' && --count == 0)
+            return slice_first(path, i);
+    return path;
+}
+
+static struct slice nth_segment(struct slice path, uint32_t number) {
+    for (; number > 0 && path.length; number--)
+        slice_split(&path, '/');
+    return slice_split(&path, '/');
+}
+
+static struct slice path_for(struct request_view *view, enum purpose purpose) {
+    return purpose >= FOR_CONDITION ? view_path(view) : head_path(view->facts.head);
+}
+
+static struct slice unless_empty(struct slice text) {
+    return text.length ? text : ABSENT;
+}
+
+static struct slice field_value(const struct field *field) {
+    return field ? field->value : ABSENT;
+}
+
+static struct slice find_capture(struct request_view *view, const struct value_source *source,
+                                 enum purpose purpose) {
+    struct regex_span group = view_group(view, source);
+    if (!group.is_set)
+        return ABSENT;
+    return purpose == FOR_TEXT ? view_path_as_sent(view, group.start, group.end)
+                               : (struct slice){view_path(view).data + group.start, group.end - group.start};
+}
+
+/* For the values that stand in the request as they are. */
+static struct slice find_text(struct request_view *view, const struct value_source *source,
+                              enum purpose purpose) {
+    const struct head *head = view->facts.head;
+    struct slice value;
+    switch (source->kind) {
+    case FROM_HEADER:
+        return field_value(fields_find_named(head->fields, source->name));
+    case FROM_COOKIE:
+    case FROM_STICKY:
+        return find_cookie(head->fields, source->name);
+    case FROM_PATH:
+        return source->number ? leading_segments(path_for(view, purpose), source->number)
+                              : path_for(view, purpose);
+    case FROM_SEGMENT:
+        return unless_empty(nth_segment(path_for(view, purpose), source->number));
+    case FROM_METHOD:
+        return head->method;
+    case FROM_SCHEME:
+        return origin_is_https(view->facts.origin, head) ? SLICE("https") : SLICE("http");
+    case FROM_RAW_QUERY:
+    case FROM_ARG:
+        return query_find(query_of(head->target), source->name,
+                          source->kind == FROM_ARG ? NAME_ANY_CASE : NAME_EXACT, &value)
+                   ? value
+                   : ABSENT;
+    case FROM_REQUEST_ID:
+        return view->facts.new_id.length ? view->facts.new_id
+                                         : field_value(fields_find(head->fields, FIELD_REQUEST_ID));
+    case FROM_CAPTURE:
+        return find_capture(view, source, purpose);
+    default:
+        return source->name;
+    }
+}
+
+/* ---- Values that are made ---- */
+
+void host_append(struct buffer *out, struct slice host) {
+    struct slice name = without_final_dot(host_name(host));
+    buffer_commit(out, put_lower(buffer_reserve(out, name.length), name));
+}
+
+static bool add_query(struct buffer *out, struct slice query, struct slice name) {
+    struct slice value;
+    if (!name.length) {
+        buffer_append(out, query);
+        return query.length > 0;
+    }
+    if (!query_find(query, name, NAME_DECODED, &value))
+        return false;
+    buffer_commit(out, put_percent_decoded(buffer_reserve(out, value.length), value));
+    return true;
+}
+
+static void add_uri(struct buffer *out, struct request_view *view, enum purpose purpose) {
+    struct slice rest = view->facts.head->target;
+    if (purpose >= FOR_CONDITION) {
+        buffer_append(out, view_path(view));
+        rest = slice_after(rest, head_path(view->facts.head).length);
+    }
+    buffer_append(out, rest);
+}
+
+static void add_client(struct buffer *out, struct ip ip, bool is_binary, enum purpose purpose) {
+    size_t skipped = ip_is_v4(&ip) ? 12 : 0;
+    if (purpose == FOR_LIMIT && !skipped)
+        ip = ip_first_bits(&ip, 64);
+    if (is_binary)
+        buffer_append(out, (struct slice){(const char *)ip.bytes + skipped, sizeof ip.bytes - skipped});
+    else
+        buffer_commit(out, put_ip(buffer_reserve(out, IP_TEXT_SIZE), &ip));
+}
+
+/* HAProxy keeps an HTTP/2 request's target in absolute form, less a default port. */
+static void add_haproxy_uri(struct buffer *out, const struct request_facts *facts, bool is_whole) {
+    const struct head *head = facts->head;
+    if (head->version == HTTP_2 && head->host.length && head->target.data[0] == '/') {
+        struct slice name = host_name(head->host), port = slice_after(head->host, name.length);
+        bool is_default = slice_equals(port, facts->origin->secure ? SLICE(":443") : SLICE(":80"));
+        buffer_append(out, facts->origin->secure ? SLICE("https://") : SLICE("http://"));
+        buffer_append(out, is_default ? name : head->host);
+    }
+    buffer_append(out, is_whole ? head->target : head_path(head));
+}
+
+/* A text that is not a query itself has one after its "?". */
+static void tidy_query(struct buffer *text, const struct named_value *value) {
+    struct buffer untidy = buffer_take(text), query = {0};
+    struct slice rest = buffer_bytes(&untidy);
+    bool has_path = value->spelling != SPELLED_AS_QUERY;
+    buffer_append(text, has_path ? slice_split(&rest, '?') : SLICE_EMPTY);
+    query_tidy(&query, rest, value);
+    buffer_append(text, has_path && buffer_length(&query) ? SLICE("?") : SLICE_EMPTY);
+    buffer_append(text, buffer_bytes(&query));
+    buffer_clear(&untidy);
+    buffer_clear(&query);
+}
+
+static void add_named_value(struct buffer *out, struct request_view *view, const struct named_value *value,
+                            enum purpose purpose) {
+    struct buffer made = {0};
+    bool is_present = value_read_first(&made, view, &value->from, purpose);
+    if (value->drop_query.count || value->sort_query)
+        tidy_query(&made, value);
+    struct slice text = buffer_bytes(&made);
+    if (value->regex) {
+        struct regex_span kept = is_present && view_matches(view, value->regex, text)
+                                     ? regex_last_group(regex_group_count(value->regex) > 0)
+                                     : (struct regex_span){0};
+        text = (struct slice){text.data + kept.start, kept.end - kept.start};
+    }
+    buffer_commit(out, (value->lower ? put_lower : put_slice)(buffer_reserve(out, text.length), text));
+    buffer_clear(&made);
+}
+
+bool value_read(struct buffer *out, struct request_view *view, const struct value_source *source,
+                enum purpose purpose) {
+    const struct request_facts *facts = &view->facts;
+    size_t before = buffer_length(out);
+    switch (source->kind) {
+    case FROM_QUERY:
+        return add_query(out, query_of(facts->head->target), source->name);
+    case FROM_URI:
+        add_uri(out, view, purpose);
+        break;
+    case FROM_HAPROXY_URI:
+        add_haproxy_uri(out, facts, source->name.length > 0);
+        break;
+    case FROM_HOST:
+        host_append(out, facts->head->host);
+        break;
+    case FROM_CLIENT_IP:
+    case FROM_BINARY_CLIENT_IP:
+        add_client(out, facts->origin->client, source->kind == FROM_BINARY_CLIENT_IP, purpose);
+        break;
+    case FROM_PORT:
+        if (facts->origin->port)
+            buffer_commit(out, put_decimal(buffer_reserve(out, DECIMAL_MAX), facts->origin->port));
+        break;
+    case FROM_JSON:
+        if (view_json(view))
+            json_key_add(out, &view->json, source->name, source->number);
+        break;
+    case FROM_VALUE:
+        add_named_value(out, view, source->value, purpose);
+        break;
+    default: {
+        struct slice text = find_text(view, source, purpose);
+        buffer_append(out, text);
+        return text.data;
+    }
+    }
+    return buffer_length(out) > before;
+}
+
+static bool add_joined(struct buffer *out, struct request_view *view, const struct key_source *key,
+                       enum purpose purpose) {
+    size_t start = buffer_length(out);
+    FOR_EACH(part, key->parts) {
+        size_t before = buffer_length(out);
+        value_read(out, view, part, purpose);
+        if (buffer_length(out) == before) {
+            buffer_truncate(out, start);
+            return false;
+        }
+    }
+    return true;
+}
+
+const struct key_source *value_read_first(struct buffer *out, struct request_view *view, const key_list *keys,
+                                          enum purpose purpose) {
+    FOR_EACH(key, *keys)
+        if (add_joined(out, view, key, purpose))
+            return key;
+    return NULL;
+}

@@ -1,0 +1,63 @@
+/* A request while it is being routed: what is known of it, and what has been worked out. Any thread may have
+ * one, but only one at a time. */
+#pragma once
+
+#include "route/json_key.h"
+#include "route/origin.h"
+
+enum { JSON_BODY_MAX = 16 * MIB };
+
+struct request_facts {
+    const struct head *head;
+    const struct origin *origin;
+    struct slice new_id; /* The X-Request-Id that ringway adds, or empty. */
+    /* The whole body, decoded, or an empty one if it is too long. NULL while it has not been read. */
+    const struct slice *body;
+};
+
+/* Why a question about the request has no answer. */
+enum obstacle {
+    OBSTACLE_NONE,
+    OBSTACLE_BODY,      /* It has not been read. */
+    OBSTACLE_REGEX,     /* Matching would take too long. */
+    OBSTACLE_AMBIGUOUS, /* Backends would disagree on which route the path belongs to. */
+    OBSTACLE_UNSAFE,    /* A value cannot stand where a template puts it. */
+};
+
+/* Set `facts` and zero the rest. */
+struct request_view {
+    struct request_facts facts;
+    enum obstacle obstacle; /* Once it is set, later answers are not to be trusted. */
+    uint32_t regex_work;
+    struct json_body json;
+
+    struct slice resolved_path, normal_path; /* Unset until view_path() is first called. */
+    struct buffer path_room;
+    const struct regex *captured_by; /* The path_regex that `groups` are of, or NULL. */
+    struct buffer groups;
+};
+
+void view_close(struct request_view *view);
+
+static inline void view_note_obstacle(struct request_view *view, enum obstacle obstacle) {
+    view->obstacle = view->obstacle ? view->obstacle : obstacle;
+}
+
+/* Takes the path as some backends do, until it is called again. `reading` is as in base/path.h. */
+void view_read_path(struct request_view *view, unsigned reading);
+
+/* The path's normal form. */
+static inline struct slice view_path(struct request_view *view) {
+    if (!view->normal_path.data)
+        view_read_path(view, 0);
+    return view->normal_path;
+}
+
+/* The part of the path between two offsets in its normal form, with its escapes and parameters. */
+struct slice view_path_as_sent(struct request_view *view, size_t start, size_t end);
+bool view_matches(struct request_view *view, const struct regex *regex, struct slice subject);
+/* Matches the path, and keeps the groups. */
+bool view_capture(struct request_view *view, const struct regex *regex);
+struct regex_span view_group(const struct request_view *view, const struct value_source *capture);
+/* NULL, and an obstacle, while the body has not been read. */
+struct json_body *view_json(struct request_view *view);
