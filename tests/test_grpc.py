@@ -2,12 +2,14 @@
 
 import queue
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
+from grpc import StatusCode
 
-from harness import PATIENCE_SECONDS
+from harness import PATIENCE_SECONDS, Gate, wait_until
 
 
 class Service:
@@ -15,7 +17,10 @@ class Service:
         self.name = name
         self.address = f"127.0.0.1:{lab.port()}"
         self.cancelled = threading.Event()
-        server = grpc.server(ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("test", {
+        self.health = {b"": 1}  # By the name of a service; 1 is SERVING.
+        health = grpc.method_handlers_generic_handler(
+            "grpc.health.v1.Health", {"Check": grpc.unary_unary_rpc_method_handler(self.check)})
+        server = grpc.server(ThreadPoolExecutor(4), [health, grpc.method_handlers_generic_handler("test", {
             "Greet": grpc.unary_unary_rpc_method_handler(self.greet),
             "Fail": grpc.unary_unary_rpc_method_handler(self.fail),
             "Chat": grpc.stream_stream_rpc_method_handler(self.chat),
@@ -27,6 +32,12 @@ class Service:
             server.add_insecure_port(self.address)
         server.start()
         lab.cleanup.callback(lambda: server.stop(0).wait())
+
+    def check(self, request, context):
+        name = request[3 if len(request) > 129 else 2:]
+        if name not in self.health:
+            context.abort(StatusCode.NOT_FOUND, "")
+        return bytes([8, self.health[name]])
 
     def greet(self, request, context):
         context.set_trailing_metadata([("server", self.name), ("proof-bin", b"\0\xff")])
@@ -82,3 +93,105 @@ def test_grpc_calls(lab, io, protocol):
         watch.cancel()
         assert services[0].cancelled.wait(PATIENCE_SECONDS)
         proxy.wait_for_rest()
+
+
+def connect(lab, port):
+    return lab.cleanup.enter_context(grpc.insecure_channel(f"127.0.0.1:{port}",
+                                                           [("grpc.enable_http_proxy", 0)]))
+
+
+def outcome(channel, method="/test/Greet", request=b"", timeout=PATIENCE_SECONDS, **options):
+    call = channel.unary_unary(method).future(request, timeout, **options)
+    return call.code(), call.details()
+
+
+def test_ringways_own_refusals_have_a_status_and_a_message(lab, io):
+    service = Service(lab, "a", False)
+    routes = [{"path": "/t/Deny", "deny": "127.0.0.1", "pool": "web"}, {"path": "/t/Dead", "pool": "dead"},
+              {"path": "/t/Hole", "pool": "hole"}, {"path": "/t/Who", "respond": 401},
+              {"path": "/test/Watch", "timeouts": {"response": "50ms"}, "pool": "web"},
+              {"path": "/test/Chat", "max_body": "10B", "pool": "web"},
+              {"path": "/test/Greet", "rate_limit": "1/h", "pool": "web"}]
+    addresses = {"web": service.address, "dead": f"127.0.0.1:{lab.port()}", "hole": lab.black_hole()}
+    pools = {name: {"backends": address, "protocol": "http2", "health": False}
+             for name, address in addresses.items()}
+    pools["hole"]["timeouts"] = {"connect": "50ms"}
+    channel = connect(lab, lab.start({"routes": routes, "pools": pools}).port)
+    assert outcome(channel)[0] == StatusCode.OK
+    assert outcome(channel) == (StatusCode.RESOURCE_EXHAUSTED, "the rate limit is reached")
+    assert outcome(channel, "/t/None") == (StatusCode.UNIMPLEMENTED, "no route matches the request")
+    assert outcome(channel, "/t/Deny")[0] == StatusCode.PERMISSION_DENIED
+    assert outcome(channel, "/t/Who") == (StatusCode.UNAUTHENTICATED, "Unauthorized")
+    assert outcome(channel, "/t/Dead") == (StatusCode.UNAVAILABLE, "the backend cannot be reached")
+    assert outcome(channel, "/t/Hole")[0] == StatusCode.UNAVAILABLE
+    assert outcome(channel, "/test/Chat", bytes(100))[0] == StatusCode.RESOURCE_EXHAUSTED
+    assert outcome(channel, "/test/Watch") == (StatusCode.DEADLINE_EXCEEDED,
+                                               "the backend did not answer in time")
+
+
+@pytest.mark.parametrize("begun", [False, True], ids=["before the head", "after a message"])
+@pytest.mark.parametrize("ending", ["close", 0, 1, 2, 8, 11, 12])
+def test_a_call_ends_as_it_would_with_no_proxy(lab, io, begun, ending):
+    def serve(stream):
+        stream.read_body()
+        if begun:
+            stream.start_response(200, {"content-type": "application/grpc"})
+            stream.send_data(bytes(5))
+            may_end.acquire(timeout=PATIENCE_SECONDS)
+        stream.backend.drop_connections() if ending == "close" else stream.reset(ending)
+
+    def code_from(port):
+        call = connect(lab, port).unary_stream("/test/Watch")(b"", PATIENCE_SECONDS)
+        if begun:
+            assert next(call) == b""
+            may_end.release()
+        with pytest.raises(grpc.RpcError):
+            next(call)
+        return call.code()
+
+    may_end, backend = threading.Semaphore(0), lab.backend(serve, protocol="http2")
+    proxy = lab.proxy([backend], {"protocol": "http2", "health": False})
+    assert code_from(proxy.port) == code_from(backend.port)
+
+
+def test_a_deadline_is_lessened_by_the_wait_and_is_kept(lab, io):
+    gate = Gate()
+    backend = lab.backend(gate, protocol="http2")
+    proxy = lab.proxy([backend], {"protocol": "http2", "max_inflight": 1, "timeouts": {"queue": "1m"}},
+                      "http2")
+    client, fields = proxy.client(), {"content-type": "application/grpc", "te": "trailers"}
+    streams = [client.send_request("POST", fields={**fields, "grpc-timeout": limit}, body=b"")
+               for limit in ("1H", "50S")]
+    wait_until(lambda: proxy.pool()["waits"]["now"] == 1, "the second call to wait")
+    late = client.request("POST", fields={**fields, "grpc-timeout": "200m"}, body=b"")
+    assert (late.status, late["grpc-status"], late.body) == (200, "4", b"")
+    gate.open()
+    assert [stream.read_response().status for stream in streams] == [200, 200]
+    assert len(backend.requests) == 2
+    assert 1e6 < int(backend.requests[1]["grpc-timeout"].removesuffix("u")) <= 49.8e6
+
+
+def test_a_quiet_two_way_stream_outlasts_client_idle(lab, io):
+    proxy = lab.proxy([Service(lab, "a", False).address], {"protocol": "http2"},
+                      timeouts={"client_idle": "300ms"})
+    words = queue.Queue()
+    chat = connect(lab, proxy.port).stream_stream("/test/Chat")(iter(words.get, None), 2 * PATIENCE_SECONDS)
+    wait_until(lambda: proxy.pool()["inflight"], "the call to start")
+    time.sleep(1)
+    words.put(b"ping")
+    words.put(None)
+    assert next(chat) == b"PING"
+
+
+@pytest.mark.parametrize("name", ["", "shop.Catalog", "x" * 200])
+def test_the_health_service_is_probed(lab, io, name):
+    service = Service(lab, "a", False)
+    service.health = {name.encode(): 1}
+    health = {"grpc": name or True, "interval": "20ms"}
+    proxy = lab.proxy([{"name": "a", "address": service.address}], {"protocol": "http2", "health": health})
+    for answers, reason in ({name.encode(): 2}, "NOT_SERVING"), ({}, "grpc-status 5"):
+        service.health = answers
+        proxy.wait_for_state("a", "down")
+        assert reason in proxy.members()["a"]["reason"]
+        service.health = {name.encode(): 1}
+        proxy.wait_for_state("a", "up")

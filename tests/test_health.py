@@ -136,3 +136,11 @@ def test_with_none_in_service_those_not_draining_are_tried_in_key_order(lab, io)
     b.stop()
     assert proxy.get(key="k").status == proxy.get().status == 503
     assert backends[2].requests == [] and proxy.admin("/readyz").status == 200
+
+
+@pytest.mark.parametrize("own, expected", [(None, "origin.test"), ("probe.test", "probe.test")])
+def test_a_probe_has_the_host_that_the_pool_sets(lab, io, own, expected):
+    backend = lab.backend()
+    lab.proxy([backend], {"request_headers": {"set": {"host": "origin.test"}},
+                          "health": {"path": "/healthz", "host": own, "interval": "20ms"}})
+    assert wait_until(lambda: backend.probes, "a probe")[0]["Host"] == expected

@@ -249,3 +249,11 @@ def test_diff_predicts_what_a_reload_does(lab, algorithm):
     assert round(predicted["moved"] * len(keys)) == moves.total() > 0
     assert {(move["from"], move["to"]): round(move["share"] * len(keys))
             for move in predicted["moves"]} == moves
+
+
+def test_a_final_dot_does_not_change_a_host(lab, io):
+    proxy = lab.proxy(lab.backends(4), {"key": "host"})
+    names = [f"site{number}.test" for number in range(20)]
+    owners = list(proxy.owners(names).values())
+    assert list(proxy.owners([f"{name}.:80" for name in names]).values()) == owners
+    assert [proxy.get(fields={"Host": f"{name}.:80"}).backend for name in names] == owners

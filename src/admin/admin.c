@@ -45,7 +45,7 @@ static bool admit_host(struct call *call, const struct request *request) {
     struct ip ip = ip_from_socket(&listener->socket);
     if (listener->kind != ADDRESS_IP || !ip_is_loopback(&ip))
         return true;
-    struct slice name = host_name(request->head->host);
+    struct slice name = without_final_dot(host_name(request->head->host));
     if (slice_starts_with(name, SLICE("[")))
         name = (struct slice){name.data + 1, name.length - 2};
     if (!name.length || slice_equals_nocase(name, SLICE("localhost")) ||

@@ -57,7 +57,8 @@ struct outliers_config {
 
 struct health_config {
     bool enabled;
-    const char *path; /* NULL for a TCP probe. */
+    const char *path; /* With neither this nor `grpc`, the probe only connects. */
+    const char *grpc; /* The service to ask after; "" for the whole server. */
     const char *host; /* The probe's Host; NULL for the backend's address. */
     status_list expect;
     uint64_t interval_ms, timeout_ms;

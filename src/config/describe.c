@@ -35,6 +35,7 @@ static const char *const type_words[] = {
     [OPTION_RATE] = "a rate",
     [OPTION_SHARE] = "a number from 0",
     [OPTION_PARAMETER] = "a parameter's name",
+    [OPTION_SERVICE] = "true or a service's name",
     [OPTION_LOG_FIELD] = "a source",
 };
 

@@ -126,8 +126,10 @@ static const struct section tls_section = {
 static const struct option health_options[] = {
     {"path", OPTION_TARGET, AT(health_config, path), .example = "\"/healthz\"",
      .help = "What the probe asks for. Without it, the probe is a TCP connect."},
+    {"grpc", OPTION_SERVICE, AT(health_config, grpc), .may_be_false = true, .example = "\"shop.Catalog\"",
+     .help = "Ask gRPC's health service, after the whole server or one service. It must say `SERVING`."},
     {"host", OPTION_HOST, AT(health_config, host), .example = "\"example.com\"",
-     .help = "The probe's `Host`. By default the backend's address."},
+     .help = "The probe's `Host`. By default the one that the pool sets, or else the backend's address."},
     {"expect", OPTION_STATUS, SHAPE_LIST, AT(health_config, expect), .fallback = TEXT("200-399"),
      .help = "The statuses of a good probe."},
     {"interval", OPTION_DURATION, AT(health_config, interval_ms), .min = 1, .fallback = TEXT("1s"),

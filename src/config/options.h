@@ -42,6 +42,7 @@ enum option_type {
     OPTION_SHARE,        /* struct destination */
     OPTION_PARAMETER,    /* struct slice */
     OPTION_LOG_FIELD,    /* struct log_field */
+    OPTION_SERVICE,      /* const char * */
     OPTION_TABLE,        /* the struct that `section` describes */
 };
 

@@ -68,7 +68,18 @@ static void finish_bound(struct reader *reader, const struct node *table, struct
         pool->max_inflight = UINT32_MAX;
 }
 
-static void check_health(struct reader *reader, const struct node *table) {
+static void finish_health(struct reader *reader, const struct node *table, struct pool_config *pool) {
+    FOR_EACH(field, pool->request_headers.set)
+        if (!pool->health.host && slice_equals_nocase(field->name, SLICE("host")) &&
+            template_is_fixed(&field->value))
+            pool->health.host = field->value.parts.items->name.data;
+    if (pool->health.grpc) {
+        refuse(reader, table, "path", "grpc", "the health service has its own");
+        refuse(reader, table, "expect", "grpc", "the service must say SERVING");
+        if (pool->protocol != PROTOCOL_HTTP2)
+            FAULT(reader, node_place(table, "grpc"), "grpc needs protocol = \"http2\" in the pool");
+        return;
+    }
     const struct node *expect = node_find(table, "expect");
     const struct node *for_http = expect ? expect : node_find(table, "host");
     if (for_http && !node_find(table, "path"))
@@ -156,7 +167,7 @@ void finish_pool(struct reader *reader, const struct node *table, struct pool_co
     inherit_timeouts(node_find(table, "timeouts"), &pool->timeouts, timeouts);
     check_queue(reader, table, pool);
     check_sticky(reader, table, pool);
-    check_health(reader, node_find(table, "health"));
+    finish_health(reader, node_find(table, "health"), pool);
     if (backends)
         finish_backends(reader, backends, pool);
     if (discovery)

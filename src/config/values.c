@@ -133,6 +133,11 @@ static const char *read_text(const struct value *value) {
     return NULL;
 }
 
+static const char *read_service(const struct value *value) {
+    *(const char **)value->target = value->node->kind == NODE_TEXT ? value->text.data : "";
+    return NULL;
+}
+
 static const char *read_file(const struct value *value) {
     *(const char **)value->target = absolute_path(value->reader, value->text.data);
     return NULL;
@@ -229,6 +234,7 @@ static const struct {
     [OPTION_RATE] = {read_rate, TEXT | NUMBER, sizeof(struct rate)},
     [OPTION_SHARE] = {read_share, NUMBER, sizeof(struct destination)},
     [OPTION_PARAMETER] = {read_parameter, TEXT, sizeof(struct slice)},
+    [OPTION_SERVICE] = {read_service, TEXT | BOOLEAN, sizeof(char *)},
     [OPTION_LOG_FIELD] = {read_log_field, TEXT, sizeof(struct log_field)},
 };
 

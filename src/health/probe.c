@@ -15,10 +15,11 @@ void probe_cancel(struct probe *probe) {
     *probe = (struct probe){.on_verdict = probe->on_verdict};
 }
 
-/* Once a status has come it decides. The body is read only so that the backend sees a clean close. */
+/* Once a status has come it decides, but for gRPC. The body is then read only so that the backend sees a
+ * clean close. */
 static void conclude(struct probe *probe, enum verdict verdict, const char *detail) {
     char text[32];
-    if (probe->status) {
+    if (probe->status && !probe->config->grpc) {
         snprintf(text, sizeof text, "status %u", probe->status);
         verdict = status_list_has(&probe->config->expect, probe->status) ? VERDICT_GOOD : VERDICT_BAD;
         detail = text;
@@ -27,21 +28,49 @@ static void conclude(struct probe *probe, enum verdict verdict, const char *deta
     probe->on_verdict(probe, verdict, detail);
 }
 
+/* `fields` are the ones that end the call. */
+static void conclude_call(struct probe *probe, struct fields fields) {
+    const struct field *field = fields_find_named(fields, SLICE("grpc-status"));
+    const char *problem = grpc_read_health_reply(
+        slice_first((struct slice){probe->body_start, sizeof probe->body_start}, probe->body_bytes));
+    char text[64];
+    uint64_t code;
+    if (!field || !slice_to_number(field->value, &code)) {
+        snprintf(text, sizeof text, "status %u with no grpc-status", probe->status);
+        problem = text;
+    } else if (code != GRPC_OK) {
+        snprintf(text, sizeof text, "grpc-status %u%s", (unsigned)code,
+                 code == GRPC_UNIMPLEMENTED ? ", as it has no health service" : "");
+        problem = text;
+    }
+    conclude(probe, problem ? VERDICT_BAD : VERDICT_GOOD, problem);
+}
+
 static void on_head(void *owner, const struct head *head) {
     struct probe *probe = owner;
-    if (!head_is_interim(head))
-        probe->status = head->status;
+    if (head_is_interim(head))
+        return;
+    probe->status = head->status;
+    if (probe->config->grpc && (head->status != 200 || fields_find_named(head->fields, SLICE("grpc-status"))))
+        conclude_call(probe, head->fields);
 }
 
 static void on_data(void *owner, struct slice data) {
     struct probe *probe = owner;
+    if (probe->body_bytes < sizeof probe->body_start)
+        put_slice(probe->body_start + probe->body_bytes,
+                  slice_first(data, sizeof probe->body_start - probe->body_bytes));
     probe->body_bytes += data.length;
     if (probe->body_bytes > BODY_READ_MAX)
-        conclude(probe, VERDICT_GOOD, NULL);
+        conclude(probe, VERDICT_BAD, "the reply is too long");
 }
 
 static void on_end(void *owner, struct fields trailers) {
-    conclude(owner, VERDICT_GOOD, NULL);
+    struct probe *probe = owner;
+    if (probe->config->grpc)
+        conclude_call(probe, trailers);
+    else
+        conclude(probe, VERDICT_GOOD, NULL);
 }
 
 static void on_drained(void *owner) {
@@ -65,21 +94,31 @@ static void on_stream(struct dial *dial, struct stream *stream) {
     struct probe *probe = CONTAINER_OF(dial, struct probe, dial);
     const struct health_config *config = probe->config;
     probe->stream = stream;
-    if (!config->enabled || !config->path) {
+    if (!config->enabled || !(config->path || config->grpc)) {
         conclude(probe, VERDICT_GOOD, NULL);
         return;
     }
-    struct field items[2];
+    struct field items[3];
     struct head head = {
-        .method = SLICE("GET"),
-        .target = slice_of(config->path),
+        .method = config->grpc ? SLICE("POST") : SLICE("GET"),
+        .target = config->grpc ? GRPC_HEALTH_PATH : slice_of(config->path),
         .host = slice_of(config->host ? config->host : probe->endpoint->authority),
         .fields = {items, 0},
+        .body = config->grpc ? BODY_STREAMED : BODY_NONE,
+        .accepts_trailers = config->grpc,
     };
     fields_add(&head.fields, SLICE("Host"), head.host, FIELD_HOST);
     fields_add(&head.fields, SLICE("User-Agent"), SLICE("ringway-health/" RINGWAY_VERSION), FIELD_OTHER);
+    struct buffer body = {0};
+    if (config->grpc) {
+        fields_add(&head.fields, SLICE("Content-Type"), SLICE("application/grpc"), FIELD_OTHER);
+        grpc_write_health_request(&body, slice_of(config->grpc));
+    }
     stream_own(stream, &events, probe);
     stream_send_head(stream, &head);
+    if (config->grpc)
+        stream_send_data(stream, buffer_bytes(&body));
+    buffer_clear(&body);
     stream_send_end(stream, NO_FIELDS);
 }
 

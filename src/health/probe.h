@@ -3,6 +3,7 @@
 
 #include "backend/dial.h"
 #include "base/deadline.h"
+#include "http/grpc.h"
 
 enum verdict {
     VERDICT_GOOD,
@@ -23,6 +24,7 @@ struct probe {
     struct deadline deadline;
     unsigned status;
     size_t body_bytes;
+    char body_start[GRPC_HEALTH_REPLY_SIZE];
 };
 
 /* The config must stay valid until the verdict; while it runs, `probe->config` may be replaced. */

@@ -21,6 +21,7 @@ core_sources += files(
   'http2/client_side.c',
   'http2/connection.c',
   'http2/heads.c',
+  'grpc.c',
   'message.c',
   'proxy_protocol.c',
   'reply.c',

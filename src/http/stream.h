@@ -28,6 +28,8 @@ struct failure {
     bool unprocessed;   /* The backend certainly did not act on the request. */
     bool stale;     /* The connection had served before, so the backend may just have been done with it. */
     bool responded; /* Some of a response had come. */
+    bool was_reset; /* An HTTP/2 stream alone was, with `reset_code`. */
+    uint32_t reset_code;
 };
 
 struct stream_events {

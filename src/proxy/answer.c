@@ -4,10 +4,14 @@
 #include "http/reply.h"
 #include "proxy/exchange.h"
 
-static void send_answer(struct exchange *exchange, unsigned status, struct fields fields, struct slice body) {
+static void count_answer(struct exchange *exchange, unsigned status) {
     counter *classes = exchange->pool ? pool_slot(exchange->pool)->own_responses : exchange->proxy->unrouted;
     counter_add(&classes[status_class(status)], 1);
     exchange->status = status;
+}
+
+static void send_answer(struct exchange *exchange, unsigned status, struct fields fields, struct slice body) {
+    count_answer(exchange, status);
     if (exchange->request && !slice_equals(exchange->request->method, SLICE("HEAD")))
         exchange->response_bytes = body.length;
     send_own_response(exchange->client, &exchange->plan, status, fields, body);
@@ -20,8 +24,32 @@ static const struct page *find_page(const page_list *pages, unsigned status) {
     return NULL;
 }
 
+/* Ends a call with a status: in the response's head, or in trailers if that has gone. The log and the metrics
+ * have the HTTP status that it stands for. */
+static void send_grpc_error(struct exchange *exchange, unsigned status, const char *detail) {
+    enum grpc_status code = exchange->grpc_status ? exchange->grpc_status : grpc_status_for_error(status);
+    if (exchange->deadline_us && clock_now_us() >= exchange->deadline_us)
+        code = GRPC_DEADLINE_EXCEEDED;
+    char digits[DECIMAL_MAX];
+    struct field items[] = {
+        {.name = SLICE("grpc-status"), .value = slice_between(digits, put_decimal(digits, code))},
+        {.name = SLICE("grpc-message"), .value = detail ? slice_of(detail) : status_phrase(status)},
+        *fields_find_named(exchange->request->fields, SLICE("content-type")),
+    };
+    if (exchange->status) {
+        stream_send_end(exchange->client, (struct fields){items, 2});
+        return;
+    }
+    count_answer(exchange, status);
+    send_own_response(exchange->client, &exchange->plan, 200, (struct fields){items, 3}, SLICE_EMPTY);
+}
+
 /* `detail` may be NULL, and `extra` may have no name. */
 static void send_error(struct exchange *exchange, unsigned status, const char *detail, struct field extra) {
+    if (exchange->request && is_grpc_call(exchange->request)) {
+        send_grpc_error(exchange, status, detail);
+        return;
+    }
     const struct route_config *route = exchange->plan.route;
     const struct page *page = route ? find_page(&route->error_pages, status) : NULL;
     page = page ? page : find_page(&exchange->lease->routing->config->error_pages, status);
@@ -36,7 +64,10 @@ static void send_error(struct exchange *exchange, unsigned status, const char *d
 }
 
 static void give_up(struct exchange *exchange, unsigned status, const char *text, struct field extra) {
-    if (status && !exchange->status)
+    const struct head *request = exchange->request;
+    bool may_end_call = exchange->status == 200 && !exchange->response_ended && request->version == HTTP_2 &&
+                        request->accepts_trailers && is_grpc_call(request);
+    if (status && (!exchange->status || may_end_call))
         send_error(exchange, status, text, extra);
     exchange->failure = exchange->failure ? exchange->failure : text;
     exchange_finish(exchange);

@@ -113,6 +113,8 @@ static void send_request(struct attempt *attempt, struct stream *stream) {
                                                 .on_failure = on_stream_failure};
     struct exchange *exchange = attempt->exchange;
     struct forwarding how = exchange_forwarding(attempt);
+    if (exchange->deadline_us && clock_now_us() >= exchange->started_us + 1000)
+        how.timeout_us = LARGER(exchange->deadline_us, clock_now_us() + 1) - clock_now_us();
     attempt->state = ATTEMPT_SENT;
     attempt->stream = stream;
     attempt->sent_ms = clock_now_ms();

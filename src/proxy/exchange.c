@@ -144,6 +144,8 @@ static void read_request_fields(struct exchange *exchange, const struct head *re
             exchange->expects_continue |= list_has_item(field->value, SLICE("100-continue"));
     }
     exchange->body.expected = request->body == BODY_SIZED ? request->body_length : 0;
+    uint64_t timeout_us = request->accepts_trailers ? grpc_read_timeout(request) : 0;
+    exchange->deadline_us = timeout_us ? exchange->started_us + timeout_us : 0;
     exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
     if (exchange->has_new_request_id)
         put_hex(put_hex(exchange->new_request_id, random_number(), 16), random_number(), 16);

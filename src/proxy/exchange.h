@@ -6,6 +6,7 @@
  * A function that may finish the exchange, which frees it, is always the last thing that its caller does. */
 #pragma once
 
+#include "http/grpc.h"
 #include "proxy/attempt.h"
 #include "proxy/body.h"
 #include "proxy/forwarding.h"
@@ -63,10 +64,12 @@ struct exchange {
     unsigned status; /* Of the final response, once its head is sent. */
     uint64_t response_bytes;
     const char *failure;
+    enum grpc_status grpc_status; /* If not GRPC_OK, what a gRPC client is told in place of an error. */
 
     const struct timeouts_config *timeouts;
     struct deadline tick;
     uint64_t started_us, responded_us;
+    uint64_t deadline_us;      /* By its grpc-timeout, or 0. */
     uint64_t progress_ms;      /* When anything last moved. */
     uint64_t peers_watched_ms; /* When stream_watch_peer() was last due. */
 };

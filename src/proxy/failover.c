@@ -217,6 +217,7 @@ static void on_failure(struct attempt *attempt, const struct failure *failure) {
     if (exchange->attempt)
         return;
     exchange->failure = failure->detail;
+    exchange->grpc_status = grpc_status_for_failure(failure);
     exchange_give_up(exchange, answer.status, answer.text);
 }
 

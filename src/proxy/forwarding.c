@@ -1,6 +1,7 @@
 #include "proxy/forwarding.h"
 
 #include "base/block.h"
+#include "http/grpc.h"
 #include "http/reply.h"
 
 /* ---- A head that is being edited ---- */
@@ -157,6 +158,10 @@ void forward_request(struct stream *backend, const struct head *request, const s
         fields_add(fields, SLICE("X-Request-Id"), how->new_request_id, FIELD_REQUEST_ID);
     fields_add(fields, SLICE("Via"), via[request->version], FIELD_OTHER);
 
+    char timeout[GRPC_TIMEOUT_SIZE];
+    if (how->timeout_us)
+        set_field(&draft.head, GRPC_TIMEOUT,
+                  slice_between(timeout, put_grpc_timeout(timeout, how->timeout_us)));
     if (route_changes_target(route))
         draft.head.target = plan_target(how->plan);
     apply_edits(&draft.head, &how->pool->request_headers, how->plan);

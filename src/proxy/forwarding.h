@@ -14,6 +14,7 @@ struct forwarding {
     const struct plan *plan;
     bool sets_cookie;            /* That of the plan's key. */
     struct slice new_request_id; /* Empty if none is to be added. */
+    uint64_t timeout_us;         /* What is left of its grpc-timeout, or 0 to pass that on as it is. */
     bool answered_expect, signs_in;
 };
 

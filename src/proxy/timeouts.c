@@ -7,9 +7,11 @@ enum { RESCUE_CHECK_MS = 500 };
 
 enum wait { WAIT_FOR_CONNECTION, WAIT_FOR_BACKEND, WAIT_FOR_CLIENT, WAIT_IN_TUNNEL };
 
+/* In a gRPC stream either side may speak first. */
 static bool waits_for_upload(const struct exchange *exchange) {
     bool has_upload = !exchange->body.ended && exchange->request->body != BODY_NONE;
-    bool is_clients_turn = exchange->response_ended || (!exchange->status && !exchange->expects_continue);
+    bool is_clients_turn = exchange->response_ended || (!exchange->status && !exchange->expects_continue &&
+                                                        !is_grpc_call(exchange->request));
     return has_upload && !exchange->upload_paused && is_clients_turn;
 }
 
@@ -101,7 +103,7 @@ static void on_late_backend(struct exchange *exchange) {
         broadcast_check(exchange);
         return;
     }
-    if (attempt->state != ATTEMPT_SENT) {
+    if (attempt->state != ATTEMPT_SENT || (!exchange->body.ended && is_grpc_call(exchange->request))) {
         ticket_set_idle(&attempt->ticket, true);
         return;
     }
@@ -112,8 +114,18 @@ static void on_late_backend(struct exchange *exchange) {
     exchange_rescue(exchange);
 }
 
+static void set_tick(struct exchange *exchange, uint64_t delay_ms) {
+    uint64_t due_us = exchange->deadline_us, now_us = clock_now_us();
+    deadline_set(&exchange->tick,
+                 due_us ? SMALLER(delay_ms, (LARGER(due_us, now_us) - now_us) / 1000 + 1) : delay_ms);
+}
+
 static void on_tick(struct deadline *tick) {
     struct exchange *exchange = CONTAINER_OF(tick, struct exchange, tick);
+    if (exchange->deadline_us && clock_now_us() >= exchange->deadline_us) {
+        exchange_give_up(exchange, 504, "the call's grpc-timeout passed");
+        return;
+    }
     enum wait wait = wait_of(exchange);
     uint64_t limit = limit_ms(exchange, wait), next_ms = watch_peers(exchange);
     if (clock_now_ms() - exchange->progress_ms >= limit)
@@ -126,7 +138,7 @@ static void on_tick(struct deadline *tick) {
         next_ms = SMALLER(next_ms, IDLE_MS - quiet_ms);
     else if (wait == WAIT_FOR_BACKEND && exchange->phase == PHASE_ATTEMPTING)
         next_ms = SMALLER(next_ms, RESCUE_CHECK_MS);
-    deadline_set(tick, SMALLER(next_ms, limit - SMALLER(limit, quiet_ms)));
+    set_tick(exchange, SMALLER(next_ms, limit - SMALLER(limit, quiet_ms)));
 
     if (quiet_ms >= limit)
         time_out(exchange, wait);
@@ -138,5 +150,5 @@ void exchange_start_timing(struct exchange *exchange, const struct timeouts_conf
     exchange->timeouts = timeouts;
     exchange->progress_ms = exchange->peers_watched_ms = clock_now_ms();
     exchange->tick.on_expiry = on_tick;
-    deadline_set(&exchange->tick, longest_gap_ms(exchange->timeouts));
+    set_tick(exchange, longest_gap_ms(exchange->timeouts));
 }

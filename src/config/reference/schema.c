@@ -50,6 +50,8 @@ static json_t *item_schema(const struct option *option) {
     case OPTION_ROUTE_PATH:
     case OPTION_ROUTE_PREFIX:
         return text_schema("^ */");
+    case OPTION_SERVICE:
+        return either(text_schema("\\S"), json_pack("{sb}", "const", true));
     case OPTION_RATE:
         return text_schema("^ *([0-9]+\\.?[0-9]*|\\.[0-9]+) *r? */ *[smh] *$");
     case OPTION_SHARE:

@@ -382,6 +382,8 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t code,
                                       : refused     ? "the stream was refused"
                                                     : "the stream was reset",
                             .unprocessed = refused,
+                            .was_reset = true,
+                            .reset_code = code,
                         });
     return 0;
 }
