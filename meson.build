@@ -31,6 +31,7 @@ add_project_arguments(
   '-Wstrict-prototypes',
   '-Wmissing-prototypes',
   '-Wno-unused-parameter', # Callbacks have fixed signatures.
+  '-Wno-missing-field-initializers', # Members that are left out are zero.
   language: 'c',
 )
 
