@@ -5,6 +5,7 @@ core_sources += files(
   'buffer.c',
   'counter.c',
   'deadline.c',
+  'digest.c',
   'json.c',
   'line_file.c',
   'log.c',

@@ -48,7 +48,7 @@ static void consul_start(void *state) {
     if (consul->source->is_failing)
         consul->index = 0;
     struct registry_request request = {.on_reply = on_reply};
-    if (!registry_read_token(consul->registry, options->token_file, "X-Consul-Token: ", &request.fields[0]))
+    if (!registry_read_token(consul->registry, options->token_file, "X-Consul-Token: ", &request))
         return;
     if (consul->index) /* The server adds up to a sixteenth to the wait. */
         request.timeout_ms = REGISTRY_WATCH_MS + REGISTRY_REPLY_TIMEOUT_MS;

@@ -6,9 +6,11 @@
 #include <netdb.h>
 
 #include "base/buffer.h"
+#include "base/digest.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "discovery/poller.h"
+#include "discovery/search_list.h"
 
 enum {
     FIRST_TIMEOUT_MS = 1000, /* c-ares doubles it for the second try. */
@@ -19,6 +21,7 @@ enum {
 struct dns {
     struct poller poller;
     ares_channel hosts_file, network;
+    struct search_list search_list;
     char *servers;
     struct list asked, answered;
 };
@@ -40,6 +43,8 @@ struct dns_query {
     void *context;
 
     struct host_addresses *addresses; /* NULL for a service. */
+    size_t names_asked;               /* Of the search list. 0 if the hosts file has answered. */
+    uint64_t name_digest;             /* Of the last of them. */
     void (*on_host)(void *context, bool changed);
 
     struct service_record *records;
@@ -63,49 +68,6 @@ static const char *describe(int status) {
     default:
         return ares_strerror(status);
     }
-}
-
-union socket_address socket_from_ip(enum family family, const struct ip *ip, uint16_t port) {
-    union socket_address socket = {0};
-    if (family == FAMILY_V4) {
-        socket.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_port = htons(port)};
-        memcpy(&socket.v4.sin_addr, &ip->bytes[12], sizeof socket.v4.sin_addr);
-    } else {
-        socket.v6 = (struct sockaddr_in6){.sin6_family = AF_INET6, .sin6_port = htons(port)};
-        memcpy(&socket.v6.sin6_addr, ip->bytes, sizeof socket.v6.sin6_addr);
-    }
-    return socket;
-}
-
-static void ip_list_clear(struct ip_list *list) {
-    free(list->items);
-    *list = (struct ip_list){0};
-}
-
-static int compare_ips(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(struct ip));
-}
-
-static void ip_list_sort(struct ip_list *list) {
-    if (!list->count)
-        return;
-    qsort(list->items, list->count, sizeof *list->items, compare_ips);
-    size_t kept = 1;
-    for (size_t i = 1; i < list->count; i++)
-        if (compare_ips(&list->items[kept - 1], &list->items[i]) != 0)
-            list->items[kept++] = list->items[i];
-    list->count = kept;
-}
-
-static bool ip_list_equals(const struct ip_list *a, const struct ip_list *b) {
-    return a->count == b->count &&
-           (!a->count || memcmp(a->items, b->items, a->count * sizeof *a->items) == 0);
-}
-
-void host_addresses_clear(struct host_addresses *addresses) {
-    for (size_t family = 0; family < FAMILY_COUNT; family++)
-        ip_list_clear(&addresses->families[family]);
-    addresses->problem = NULL;
 }
 
 static void query_forget_answers(struct dns_query *query) {
@@ -137,24 +99,41 @@ static void question_finish(struct question *question, int status) {
         query_finish(question->query);
 }
 
-static void take_addresses(void *context, int status, int timeouts, struct ares_addrinfo *found) {
-    struct dns_query *query = context;
+static void add_address(struct dns_query *query, const union socket_address *socket) {
+    ip_list_add(&query->questions[socket->any.sa_family == AF_INET ? FAMILY_V4 : FAMILY_V6].ips,
+                (struct known_ip){.ip = ip_from_socket(socket)});
+}
+
+static void on_listed_addresses(void *context, int status, int timeouts, struct ares_addrinfo *found) {
     if (!found)
         return;
     for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
         union socket_address socket = {0};
         memcpy(&socket, node->ai_addr, node->ai_addrlen);
-        struct ip_list *list = &query->questions[node->ai_family == AF_INET ? FAMILY_V4 : FAMILY_V6].ips;
-        list->items = memory_resize(list->items, list->count + 1, sizeof *list->items);
-        list->items[list->count++] = ip_from_socket(&socket);
+        add_address(context, &socket);
     }
     ares_freeaddrinfo(found);
 }
 
-static void on_addresses(void *context, int status, int timeouts, struct ares_addrinfo *found) {
+static void on_addresses(void *context, int status, int timeouts, unsigned char *reply, int length) {
     struct question *question = context;
-    take_addresses(question->query, status, timeouts, found);
-    question_finish(question, status);
+    bool is_v4 = question == &question->query->questions[FAMILY_V4];
+    struct hostent *found = NULL;
+    if (status == ARES_SUCCESS)
+        status = is_v4 ? ares_parse_a_reply(reply, length, &found, NULL, NULL)
+                       : ares_parse_aaaa_reply(reply, length, &found, NULL, NULL);
+    for (size_t i = 0; found && found->h_addr_list && found->h_addr_list[i]; i++) {
+        union socket_address socket = {.any.sa_family = is_v4 ? AF_INET : AF_INET6};
+        if (is_v4)
+            memcpy(&socket.v4.sin_addr, found->h_addr_list[i], sizeof socket.v4.sin_addr);
+        else
+            memcpy(&socket.v6.sin6_addr, found->h_addr_list[i], sizeof socket.v6.sin6_addr);
+        add_address(question->query, &socket);
+    }
+    if (found)
+        ares_free_hostent(found);
+    /* An alias of a name with no such address counts as a success. */
+    question_finish(question, status == ARES_SUCCESS && !question->ips.count ? ARES_ENODATA : status);
 }
 
 static void on_records(void *context, int status, int timeouts, unsigned char *reply, int length) {
@@ -185,6 +164,7 @@ static void close_channels(struct dns *dns) {
     if (dns->network)
         ares_destroy(dns->network);
     dns->hosts_file = dns->network = NULL;
+    search_list_clear(&dns->search_list);
 }
 
 static int open_channels(struct dns *dns) {
@@ -204,9 +184,27 @@ static int open_channels(struct dns *dns) {
         status = ares_init_options(&dns->network, &options, given);
     if (status == ARES_SUCCESS && *dns->servers)
         status = ares_set_servers_ports_csv(dns->network, dns->servers);
-    if (status != ARES_SUCCESS)
+    if (status == ARES_SUCCESS)
+        search_list_read(&dns->search_list);
+    else
         close_channels(dns);
     return status;
+}
+
+/* Returns false if the search list has no name left. */
+static bool ask_for_next_name(struct dns *dns, struct dns_query *query) {
+    char *name = search_list_name(&dns->search_list, query->name, query->names_asked++);
+    if (!name)
+        return false;
+    query_forget_answers(query);
+    list_remove(&query->link);
+    list_append(&dns->asked, &query->link);
+    query->name_digest = digest_text(0, name);
+    query->unanswered = FAMILY_COUNT;
+    ares_query(dns->network, name, ns_c_in, ns_t_a, on_addresses, &query->questions[FAMILY_V4]);
+    ares_query(dns->network, name, ns_c_in, ns_t_aaaa, on_addresses, &query->questions[FAMILY_V6]);
+    free(name);
+    return true;
 }
 
 static void ask_for_host(struct dns *dns, struct dns_query *query) {
@@ -215,21 +213,29 @@ static void ask_for_host(struct dns *dns, struct dns_query *query) {
     char *last_dot = strrchr(undotted, '.');
     if (last_dot && !last_dot[1])
         *last_dot = '\0';
-    ares_getaddrinfo(dns->hosts_file, undotted, NULL, &hints, take_addresses, query); /* Answers at once. */
+    /* It answers at once. */
+    ares_getaddrinfo(dns->hosts_file, undotted, NULL, &hints, on_listed_addresses, query);
     free(undotted);
-    if (query_has_addresses(query)) {
+    query->name_digest = 0;
+    if (query_has_addresses(query))
         query_finish(query);
-        return;
-    }
-    query->unanswered = FAMILY_COUNT;
-    for (size_t family = 0; family < FAMILY_COUNT; family++) {
-        hints.ai_family = family == FAMILY_V4 ? AF_INET : AF_INET6;
-        ares_getaddrinfo(dns->network, query->name, NULL, &hints, on_addresses, &query->questions[family]);
-    }
+    else
+        ask_for_next_name(dns, query);
+}
+
+/* A failure ends the search, or a later domain's host would stand in for the right one. Some servers fail
+ * every AAAA question, so that counts only for a name that has had such an address. */
+static bool search_goes_on(const struct dns_query *query) {
+    return query->names_asked && !query_has_addresses(query) &&
+           is_absence(query->questions[FAMILY_V4].status) &&
+           (is_absence(query->questions[FAMILY_V6].status) ||
+            query->name_digest != query->addresses->name_digest ||
+            !query->addresses->families[FAMILY_V6].count);
 }
 
 static void ask(struct dns *dns, struct dns_query *query) {
     query_forget_answers(query);
+    query->names_asked = query->record_count = 0;
     list_append(&dns->asked, &query->link);
     query->unanswered = 1;
     int status = open_channels(dns);
@@ -249,19 +255,19 @@ static bool update_addresses(struct dns_query *query) {
         addresses->problem = describe(query->questions[FAMILY_V4].status);
         return false;
     }
+    bool changed = addresses->name_digest != query->name_digest;
+    if (changed)
+        host_addresses_clear(addresses);
+    addresses->name_digest = query->name_digest;
     addresses->problem = NULL;
-    bool changed = false;
-    for (size_t family = 0; family < FAMILY_COUNT; family++) {
+    for (enum family family = 0; family < FAMILY_COUNT; family++) {
         struct question *question = &query->questions[family];
-        ip_list_sort(&question->ips);
-        if ((question->status != ARES_SUCCESS && !is_absence(question->status)) ||
-            ip_list_equals(&question->ips, &addresses->families[family]))
-            continue;
-        ip_list_clear(&addresses->families[family]);
-        addresses->families[family] = question->ips;
-        question->ips = (struct ip_list){0};
-        changed = true;
+        if (question->status == ARES_SUCCESS || is_absence(question->status))
+            changed |= host_addresses_update(addresses, family, &question->ips);
     }
+    /* The hosts file is always whole. */
+    for (size_t family = 0; !query->names_asked && family < FAMILY_COUNT; family++)
+        ip_list_clear(&addresses->missing[family]);
     return changed;
 }
 
@@ -285,6 +291,8 @@ static void on_ready(struct poller *poller, int fd, bool readable, bool writable
     list_move(&dns->answered, &answered);
     for (struct list *link; (link = list_pop(&answered));) {
         struct dns_query *query = CONTAINER_OF(link, struct dns_query, link);
+        if (!query->is_cancelled && search_goes_on(query) && ask_for_next_name(dns, query))
+            continue;
         if (!query->is_cancelled)
             deliver(query);
         query_free(query);
@@ -319,6 +327,9 @@ void dns_use_servers(struct dns *dns, const struct address *servers, size_t coun
         close_channels(dns);
         struct list interrupted;
         list_move(&dns->asked, &interrupted);
+        for (struct list *link;
+             (link = list_pop(&dns->answered));) /* These may be in the midst of a search. */
+            list_append(&interrupted, link);
         for (struct list *link; (link = list_pop(&interrupted));)
             ask(dns, CONTAINER_OF(link, struct dns_query, link));
     }

@@ -4,6 +4,7 @@
 #include <uv.h>
 
 #include "config/config.h"
+#include "discovery/addresses.h"
 
 struct dns;
 struct dns_query;
@@ -14,25 +15,8 @@ void dns_use_servers(struct dns *dns, const struct address *servers, size_t coun
 /* Not from one of its own callbacks. None follows. */
 void dns_free(struct dns *dns);
 
-enum family { FAMILY_V4, FAMILY_V6, FAMILY_COUNT };
-
-union socket_address socket_from_ip(enum family family, const struct ip *ip, uint16_t port);
-
-/* Sorted and distinct. */
-struct ip_list {
-    struct ip *items;
-    size_t count;
-};
-
-/* The last good answer for a hostname. A zeroed one has no address. */
-struct host_addresses {
-    struct ip_list families[FAMILY_COUNT];
-    const char *problem; /* Why the last lookup gave nothing, as static text, or NULL. */
-};
-
-void host_addresses_clear(struct host_addresses *addresses);
-
-/* Looks in the hosts file, then in DNS with the search domains, and updates `addresses`. */
+/* Looks in the hosts file, then in DNS with the search domains, and updates `addresses`. Both families come
+ * from the first name that has either. */
 struct dns_query *dns_find_host(struct dns *dns, const char *name, struct host_addresses *addresses,
                                 void (*on_done)(void *context, bool changed), void *context);
 

@@ -49,7 +49,10 @@ static void post(struct etcd *etcd, const char *path, struct registry_request re
     request.target = text_copy(path);
     /* Or a server that is cut off from its cluster would keep a silent watch open. */
     request.fields[0] = text_copy("Grpc-Metadata-Hasleader: true");
-    request.fields[1] = etcd->token ? text_format("Authorization: %s", etcd->token) : NULL;
+    if (etcd->token) {
+        request.fields[1] = text_format("Authorization: %s", etcd->token);
+        request.secret = text_copy(etcd->token);
+    }
     registry_send(etcd->registry, request);
 }
 
@@ -71,11 +74,9 @@ static void on_watch_message(void *context, json_t *message) {
         return;
     }
     if (!result || json_is_true(json_object_get(result, "canceled"))) {
-        char *why = text_format("the watch was ended: %s",
-                                result ? text_of(result, "cancel_reason")
-                                       : text_of(json_object_get(message, "error"), "message"));
-        registry_fail(etcd->registry, why);
-        free(why);
+        const char *reason =
+            result ? text_of(result, "cancel_reason") : text_of(json_object_get(message, "error"), "message");
+        registry_fail_quoting(etcd->registry, "the watch was ended", slice_of(reason));
         return;
     }
     const json_t *events = json_object_get(result, "events");
@@ -141,14 +142,14 @@ static void etcd_start(void *state) {
     if (!password)
         return;
     json_t *login = json_pack("{s:s, s:s}", "name", options->user, "password", password);
-    free(password);
-    post(etcd, "/v3/auth/authenticate", (struct registry_request){.body = login, .on_reply = on_token});
+    post(etcd, "/v3/auth/authenticate",
+         (struct registry_request){.body = login, .secret = password, .on_reply = on_token});
 }
 
 static const char *add_value(struct listing *listing, struct slice name, struct slice value) {
     if (!slice_starts_with(value, SLICE("{")))
         return listing_add(listing, name, value, 1);
-    json_t *record = json_loadb(value.data, value.length, 0, NULL);
+    json_t *record = record_parse(value);
     const json_t *weight = json_object_get(record, "weight");
     const char *address = text_of(record, "address");
     const char *problem =

@@ -5,7 +5,7 @@
 
 struct hosts;
 
-/* `on_change` follows a hostname's first lookup, and each that changes what it resolves to. */
+/* `on_change` follows a hostname's first lookup, and each that changes what is known of it. */
 struct hosts *hosts_new(struct dns *dns, void (*on_change)(void *context), void *context);
 void hosts_free(struct hosts *hosts);
 

@@ -45,9 +45,8 @@ static void on_event(void *context, json_t *event) {
         set_version(kubernetes, "");
         on_watch_end(kubernetes);
     } else if (text_is(event, "type", "ERROR") || !kubernetes->version) {
-        char *why = text_format("the watch was ended: %s", text_of(object, "message"));
-        registry_fail(kubernetes->registry, why);
-        free(why);
+        registry_fail_quoting(kubernetes->registry, "the watch was ended",
+                              slice_of(text_of(object, "message")));
     } else if (text_is(event, "type", "DELETED")) {
         json_object_del(kubernetes->slices, metadata_of(object, "name"));
         source_changed(kubernetes->source);
@@ -109,8 +108,8 @@ static void kubernetes_start(void *state) {
 
     struct registry_request request = {0};
     char *target = slices_target(source);
-    if (!target || !registry_read_token(kubernetes->registry, token_file, "Authorization: Bearer ",
-                                        &request.fields[0])) {
+    if (!target ||
+        !registry_read_token(kubernetes->registry, token_file, "Authorization: Bearer ", &request)) {
         free(target);
         return;
     }

@@ -13,8 +13,7 @@ enum {
 
 struct membership {
     uv_loop_t *loop;
-    void (*on_change)(void *context);
-    void *context;
+    struct membership_owner owner;
     const struct pool_config *pool;
     struct dns *dns;
     struct hosts *hosts;
@@ -79,16 +78,51 @@ static void add_socket(struct member *member, enum family family, const struct i
     member->sockets[member->socket_count++] = socket_from_ip(family, ip, member->config.address.port);
 }
 
-static void add_each_address(struct member_list *list, const struct member_config *config,
-                             const struct host_addresses *found) {
+static bool has_several_addresses(const struct host_addresses *found) {
+    return found->families[FAMILY_V4].count > 1 || found->families[FAMILY_V6].count > 1;
+}
+
+static int compare_sockets(const void *left, const void *right) {
+    struct ip a = ip_from_socket(((const struct member *)left)->sockets);
+    struct ip b = ip_from_socket(((const struct member *)right)->sockets);
+    return memcmp(&a, &b, sizeof a);
+}
+
+static void add_address(struct member_list *list, const struct member_config *config, enum family family,
+                        const struct ip *ip) {
+    if (list->count > RINGWAY_MAX_MEMBERS) /* One member past the limit is enough to have the list refused. */
+        return;
+    struct member *member = add_named_host(list, config);
+    add_socket(member, family, ip);
+    address_from_socket(&member->config.address, &member->sockets[0]);
+    memcpy(member->config.name, member->config.address.text, sizeof member->config.name);
+}
+
+/* Whether an address that the last answer left out is a backend of its own, and still healthy. */
+static bool stays(const struct membership *membership, enum family family, const struct ip *ip,
+                  uint16_t port) {
+    union socket_address socket = socket_from_ip(family, ip, port);
+    struct address address;
+    address_from_socket(&address, &socket);
+    return membership->owner.is_healthy(membership->owner.context, address.text);
+}
+
+/* Returns false, having added nothing, unless the hostname stands for several backends. */
+static bool add_each_address(const struct membership *membership, struct member_list *list,
+                             const struct member_config *config, const struct host_addresses *found) {
     enum family family = found->families[FAMILY_V4].count ? FAMILY_V4 : FAMILY_V6;
-    /* One member past the limit is enough to have the list refused. */
-    for (size_t i = 0; i < found->families[family].count && list->count <= RINGWAY_MAX_MEMBERS; i++) {
-        struct member *member = add_named_host(list, config);
-        add_socket(member, family, &found->families[family].items[i]);
-        address_from_socket(&member->config.address, &member->sockets[0]);
-        memcpy(member->config.name, member->config.address.text, sizeof member->config.name);
-    }
+    const struct ip_list *answer = &found->families[family], *missing = &found->missing[family];
+    size_t count_before = list->count;
+    for (size_t i = 0; i < missing->count; i++)
+        if (stays(membership, family, &missing->items[i].ip, config->address.port))
+            add_address(list, config, family, &missing->items[i].ip);
+    if (list->count == count_before && !has_several_addresses(found))
+        return false;
+    for (size_t i = 0; i < answer->count; i++)
+        add_address(list, config, family, &answer->items[i].ip);
+    /* In order, so that the list is the same whichever of them the answer had. */
+    qsort(list->items + count_before, list->count - count_before, sizeof *list->items, compare_sockets);
+    return true;
 }
 
 /* Adds the members that one backend of the config or the source stands for. */
@@ -101,20 +135,21 @@ static void add_backend(struct membership *membership, struct member_list *list,
     }
     const struct host_addresses *found =
         hosts_use(membership->hosts, address_host(&config->address), is_absolute);
-    if (found->families[FAMILY_V4].count <= 1 && found->families[FAMILY_V6].count <= 1) {
+    bool may_split = membership->pool->failover && membership->pool->placement.algorithm != RINGWAY_HAPROXY;
+    if (may_split && add_each_address(membership, list, config, found))
+        return;
+    if (!has_several_addresses(found)) {
         struct member *member = add_named_host(list, config);
         for (enum family family = 0; family < FAMILY_COUNT; family++)
             if (found->families[family].count)
-                add_socket(member, family, found->families[family].items);
+                add_socket(member, family, &found->families[family].items->ip);
         member->problem = member->socket_count ? NULL : found->problem;
     } else if (!membership->pool->failover) {
         add_named_host(list, config)->problem =
             "the hostname has several addresses, which failover = false does not allow";
-    } else if (membership->pool->placement.algorithm == RINGWAY_HAPROXY) {
+    } else {
         add_named_host(list, config)->problem =
             "the hostname has several addresses, which algorithm = \"haproxy\" does not allow";
-    } else {
-        add_each_address(list, config, found);
     }
 }
 
@@ -219,7 +254,12 @@ static void on_update(struct deadline *deadline) {
     else
         member_list_release(list);
     if (update_flags(membership) || changed)
-        membership->on_change(membership->context);
+        membership->owner.on_change(membership->owner.context);
+}
+
+static bool is_healthy(void *context, const char *name) {
+    const struct membership *membership = context;
+    return membership->owner.is_healthy(membership->owner.context, name);
 }
 
 static void schedule_update(void *context) {
@@ -228,13 +268,10 @@ static void schedule_update(void *context) {
         deadline_set(&membership->next_update, COALESCE_MS);
 }
 
-struct membership *membership_new(uv_loop_t *loop, void (*on_change)(void *context), void *context) {
+struct membership *membership_new(uv_loop_t *loop, struct membership_owner owner) {
     struct membership *membership = memory_new(1, sizeof *membership);
-    *membership = (struct membership){.loop = loop,
-                                      .on_change = on_change,
-                                      .context = context,
-                                      .dns = dns_new(loop),
-                                      .next_update.on_expiry = on_update};
+    *membership = (struct membership){
+        .loop = loop, .owner = owner, .dns = dns_new(loop), .next_update.on_expiry = on_update};
     membership->hosts = hosts_new(membership->dns, schedule_update, membership);
     return membership;
 }
@@ -248,7 +285,9 @@ void membership_configure(struct membership *membership, const struct config *co
         membership->source = NULL;
     } else {
         if (!membership->source)
-            membership->source = source_new(membership->loop, membership->dns, schedule_update, membership);
+            membership->source =
+                source_new(membership->loop, membership->dns,
+                           (struct membership_owner){schedule_update, is_healthy, membership});
         source_configure(membership->source, pool);
     }
 

@@ -29,8 +29,15 @@ struct discovery_status {
     uint64_t updates, errors;
 };
 
-/* `on_change` follows any change of the list or of membership_is_settled(). Bursts are coalesced. */
-struct membership *membership_new(uv_loop_t *loop, void (*on_change)(void *context), void *context);
+struct membership_owner {
+    /* Follows any change of the list or of membership_is_settled(). Bursts are coalesced. */
+    void (*on_change)(void *context);
+    /* Whether the pool has a backend of this name that shows no sign of being dead. */
+    bool (*is_healthy)(void *context, const char *name);
+    void *context;
+};
+
+struct membership *membership_new(uv_loop_t *loop, struct membership_owner owner);
 /* Follows `pool`, one of the pools of `config`; both stay valid until the next such call returns or until
  * membership_close(). A source or hostname that is unchanged keeps its connection and its last answer. */
 void membership_configure(struct membership *membership, const struct config *config,

@@ -1,4 +1,5 @@
 core_sources += files(
+  'addresses.c',
   'dns.c',
   'file.c',
   'hosts.c',
@@ -7,14 +8,16 @@ core_sources += files(
   'poller.c',
   'record.c',
   'rotation.c',
+  'search_list.c',
   'source.c',
   'srv.c',
 )
 core_deps += dependency('libcares', version: '>=1.18')
 
 if curl_dep.found()
-  core_sources += files('consul.c', 'etcd.c', 'kubernetes.c', 'registry.c')
-  core_deps += [curl_dep, dependency('libcrypto')]
+  core_sources += files('consul.c', 'etcd.c', 'kubernetes.c', 'reason.c', 'registry.c')
+  # CURLOPT_CA_CACHE_TIMEOUT is the newest part that is used.
+  core_deps += [dependency('libcurl', version: '>=7.87'), dependency('libcrypto')]
 endif
 
 if zookeeper_dep.found()

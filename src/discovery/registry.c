@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "discovery/poller.h"
+#include "discovery/reason.h"
 
 enum {
     MAX_REPLY_BYTES = 64 * MIB,
@@ -55,6 +56,7 @@ void registry_cancel(struct registry *registry) {
     buffer_clear(&transfer->received);
     free(transfer->url);
     free(transfer->request.target);
+    free(transfer->request.secret);
     json_decref(transfer->request.body);
     for (size_t i = 0; i < COUNT_OF(transfer->request.fields); i++)
         free(transfer->request.fields[i]);
@@ -66,19 +68,23 @@ void registry_fail(struct registry *registry, const char *why) {
     registry_cancel(registry);
 }
 
+void registry_fail_quoting(struct registry *registry, const char *why, struct slice words) {
+    char reason[REASON_SIZE];
+    const char *secret = registry->transfer.request.secret;
+    reason_from_reply(reason, words, secret ? slice_of(secret) : SLICE_EMPTY);
+    rotation_fail(&registry->rotation, "%s%s%s", why, *reason ? ": " : "", reason);
+    registry_cancel(registry);
+}
+
 static long status_of(const struct transfer *transfer) {
     long status = 0;
     curl_easy_getinfo(transfer->easy, CURLINFO_RESPONSE_CODE, &status);
     return status;
 }
 
-static json_t *parse(struct slice text) {
-    return json_loadb(text.data, text.length, 0, NULL);
-}
-
 static void parse_reply(uv_work_t *work) {
     struct parsing *parsing = CONTAINER_OF(work, struct parsing, work);
-    parsing->reply = parse(buffer_bytes(&parsing->text));
+    parsing->reply = record_parse(buffer_bytes(&parsing->text));
 }
 
 static void on_parsed(uv_work_t *work, int status) {
@@ -113,7 +119,7 @@ static void deliver_messages(struct registry *registry) {
         if (!end)
             return;
         struct slice line = slice_between(bytes.data, end + 1);
-        json_t *message = parse(line);
+        json_t *message = record_parse(line);
         buffer_consume(&transfer->received, line.length);
         if (message)
             transfer->request.on_message(registry->context, message);
@@ -128,10 +134,11 @@ static void on_done(struct registry *registry, CURLcode result) {
     long status = status_of(transfer);
     if (status && status != STATUS_OK) {
         bool is_denied = status == 401 || status == 403;
-        rotation_fail(&registry->rotation, "HTTP status %ld from %.*s%s", status,
-                      (int)strcspn(transfer->request.target, "?"), transfer->request.target,
-                      is_denied ? "; check the credentials and their rights" : "");
-        registry_cancel(registry);
+        char *why = text_format("HTTP status %ld from %.*s%s", status,
+                                (int)strcspn(transfer->request.target, "?"), transfer->request.target,
+                                is_denied ? " (check the credentials and their rights)" : "");
+        registry_fail_quoting(registry, why, buffer_bytes(&transfer->received));
+        free(why);
     } else if (transfer->total_bytes > MAX_REPLY_BYTES) {
         registry_fail(registry, "the reply is larger than 64 MiB");
     } else if (transfer->request.on_end && status &&
@@ -287,14 +294,15 @@ char *registry_escape(const char *text) {
     return copy;
 }
 
-bool registry_read_token(struct registry *registry, const char *path, const char *prefix, char **field) {
+bool registry_read_token(struct registry *registry, const char *path, const char *prefix,
+                         struct registry_request *request) {
     if (!path)
         return true;
     char *token = source_read_line(registry->rotation.source, path);
     if (!token)
         return false;
-    *field = text_format("%s%s", prefix, token);
-    free(token);
+    request->fields[0] = text_format("%s%s", prefix, token);
+    request->secret = token;
     return true;
 }
 

@@ -1,7 +1,7 @@
 /* A client for a registry that speaks JSON over HTTP, with one request at a time.
  *
- * A request ends in one of its callbacks, or else fails the source. No proxy is used, no redirect is
- * followed, and the body of an error, which might quote a secret, is never shown. */
+ * A request ends in one of its callbacks, or else fails the source. No proxy is used, and no redirect
+ * is followed. */
 #pragma once
 
 #include "discovery/record.h"
@@ -20,6 +20,7 @@ struct registry_request {
     char *target;        /* Path and query. Taken over. */
     json_t *body;        /* Makes it a POST. Taken over. */
     char *fields[2];     /* "Name: value", or NULL. Taken over. */
+    char *secret;        /* The token or password that it carries, or NULL. Taken over. */
     uint64_t timeout_ms; /* 0 for REGISTRY_REPLY_TIMEOUT_MS. */
 
     /* For a whole reply, which is lent. */
@@ -36,13 +37,17 @@ void registry_free(struct registry *registry);
 void registry_set_defaults(struct registry *registry, const char *url, const char *ca);
 
 void registry_send(struct registry *registry, struct registry_request request);
-/* These two are for the callbacks, and end the request. */
+/* These three are for the callbacks, and end the request. */
 void registry_cancel(struct registry *registry);
 void registry_fail(struct registry *registry, const char *why);
+/* Adds the server's own reason, unless that quotes the request's secret. */
+void registry_fail_quoting(struct registry *registry, const char *why, struct slice words);
 /* A field of the reply that on_reply() has, or "". */
 const char *registry_field(struct registry *registry, const char *name);
 
 /* Percent-encodes. Release the result with free(). */
 char *registry_escape(const char *text);
-/* Makes `*field` the prefix and then the token in the file, if there is one. Returns false after failing. */
-bool registry_read_token(struct registry *registry, const char *path, const char *prefix, char **field);
+/* Gives the request a field of the prefix and the token in the file, if there is one. Returns false after
+ * failing. */
+bool registry_read_token(struct registry *registry, const char *path, const char *prefix,
+                         struct registry_request *request);

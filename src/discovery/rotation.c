@@ -26,8 +26,8 @@ static void on_resolved(void *context, bool changed) {
     size_t turn = round % (v4->count + v6->count);
     uint16_t port = rotation->address.port;
     union socket_address socket = turn < v4->count
-                                      ? socket_from_ip(FAMILY_V4, &v4->items[turn], port)
-                                      : socket_from_ip(FAMILY_V6, &v6->items[turn - v4->count], port);
+                                      ? socket_from_ip(FAMILY_V4, &v4->items[turn].ip, port)
+                                      : socket_from_ip(FAMILY_V6, &v6->items[turn - v4->count].ip, port);
     struct address chosen;
     address_from_socket(&chosen, &socket);
     rotation->on_found(rotation, &chosen);

@@ -52,7 +52,7 @@ static void report(struct source *source, const char *message) {
 
 static void settle(struct source *source) {
     if (!source->is_settled)
-        source->on_change(source->context);
+        source->owner.on_change(source->owner.context);
     source->is_settled = true;
 }
 
@@ -111,7 +111,7 @@ static void adopt(struct source *source, struct listing *listing) {
     }
     if (!source->has_data || !listing_equals(listing, last)) {
         source->updates++;
-        source->on_change(source->context);
+        source->owner.on_change(source->owner.context);
     }
     listing_clear(last);
     *last = *listing;
@@ -227,12 +227,11 @@ static void stop(struct source *source) {
         source->type->close(source->state);
 }
 
-struct source *source_new(uv_loop_t *loop, struct dns *dns, void (*on_change)(void *context), void *context) {
+struct source *source_new(uv_loop_t *loop, struct dns *dns, struct membership_owner owner) {
     struct source *source = memory_new(1, sizeof *source);
     *source = (struct source){.loop = loop,
                               .dns = dns,
-                              .on_change = on_change,
-                              .context = context,
+                              .owner = owner,
                               .next_start.on_expiry = on_start_due,
                               .next_list.on_expiry = on_list_due};
     return source;

@@ -36,8 +36,7 @@ struct source {
 
     const struct source_type *type;
     void *state;
-    void (*on_change)(void *context);
-    void *context;
+    struct membership_owner owner;
     struct deadline next_start, next_list;
     bool has_data, is_settled, is_failing, is_refused;
     uint64_t backoff_ms, recovered_ms, listed_ms, current_ms;
@@ -46,7 +45,7 @@ struct source {
 };
 
 /* For the owner. `on_change` follows a new listing, and the first failure. */
-struct source *source_new(uv_loop_t *loop, struct dns *dns, void (*on_change)(void *context), void *context);
+struct source *source_new(uv_loop_t *loop, struct dns *dns, struct membership_owner owner);
 /* `pool` has a source, and the previous one is still valid. A source whose options changed starts afresh,
  * but keeps its listing until it has a new one. */
 void source_configure(struct source *source, const struct pool_config *pool);

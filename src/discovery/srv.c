@@ -9,10 +9,51 @@ enum {
 struct srv {
     struct source *source;
     struct dns_query *query;
-    struct service_record *records;
-    size_t count;
+    struct known_record {
+        struct service_record record;
+        unsigned misses; /* Answers in a row that have left it out. */
+    } * records;
+    size_t count, answer_count;
     unsigned absences;
 };
+
+static int compare_targets(const void *left, const void *right) {
+    const struct service_record *a = &((const struct known_record *)left)->record;
+    const struct service_record *b = &((const struct known_record *)right)->record;
+    return a->port != b->port ? a->port - b->port : strcmp(a->target, b->target);
+}
+
+static bool is_healthy(const struct srv *srv, const struct service_record *record) {
+    char *name = text_format("%s:%u", record->target, record->port);
+    bool healthy = srv->source->owner.is_healthy(srv->source->owner.context, name);
+    free(name);
+    return healthy;
+}
+
+/* An answer with fewer records than the last is a service that has shrunk. Another may be a changing sample
+ * of the records, so the healthy backends that it leaves out stay for a while. */
+static void take_answer(struct srv *srv, const struct service_record *answer, size_t answer_count) {
+    struct known_record *records = memory_new(answer_count + srv->count + 1, sizeof *records);
+    size_t count = 0;
+    uint16_t lowest = UINT16_MAX;
+    for (; count < answer_count; count++) {
+        records[count].record = answer[count];
+        lowest = SMALLER(lowest, answer[count].priority);
+    }
+    qsort(records, count, sizeof *records, compare_targets);
+    bool may_be_sample = answer_count > 1 && answer_count >= srv->answer_count;
+    for (size_t i = 0; may_be_sample && i < srv->count; i++) {
+        struct known_record *known = &srv->records[i];
+        if (++known->misses <= REMEMBERED_LOOKUPS && known->record.priority == lowest &&
+            !bsearch(known, records, answer_count, sizeof *records, compare_targets) &&
+            is_healthy(srv, &known->record))
+            records[count++] = *known;
+    }
+    free(srv->records);
+    srv->records = records;
+    srv->count = count;
+    srv->answer_count = answer_count;
+}
 
 static void on_records(void *context, const char *problem, const struct service_record *records,
                        size_t count) {
@@ -28,9 +69,7 @@ static void on_records(void *context, const char *problem, const struct service_
     if (!count && (srv->absences < ABSENCES_TO_BELIEVE || !srv->source->has_data)) {
         source_fail(srv->source, "%s has no SRV record", options->name);
     } else {
-        srv->records = memory_resize(srv->records, count, sizeof *records);
-        for (srv->count = 0; srv->count < count; srv->count++)
-            srv->records[srv->count] = records[srv->count];
+        take_answer(srv, records, count);
         source_changed(srv->source);
     }
     if (srv->source->has_data || count)
@@ -52,10 +91,10 @@ static void srv_list(void *state, struct listing *listing) {
     const struct srv *srv = state;
     uint16_t lowest = UINT16_MAX;
     for (size_t i = 0; i < srv->count; i++)
-        lowest = SMALLER(lowest, srv->records[i].priority);
+        lowest = SMALLER(lowest, srv->records[i].record.priority);
     listing->hostnames_are_absolute = true;
     for (size_t i = 0; i < srv->count; i++) {
-        const struct service_record *record = &srv->records[i];
+        const struct service_record *record = &srv->records[i].record;
         double weight = source_options(srv->source)->weights ? LARGER(record->weight, 1) : 1;
         /* The target "." says that the service is not offered. */
         if (record->priority != lowest || !record->target[0])

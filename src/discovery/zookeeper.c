@@ -3,6 +3,7 @@
  * The client library calls back on a thread of its own, where a session keeps a copy of the children and
  * hands each complete state of it to the loop. A session owns no node, so it is worth nothing once it is
  * interrupted: any trouble, expiry included, ends it, and a new one reads everything again. */
+#include <pthread.h>
 #include <zookeeper/zookeeper.h>
 
 #include "base/memory.h"
@@ -22,7 +23,7 @@ struct session {
 
     /* For the loop. */
     struct zookeeper *zookeeper; /* NULL once it is closing. */
-    uv_work_t closing;
+    pthread_t closer;
 
     /* For the library's thread. By name, each child's bytes, or an error code, or null while unread. */
     json_t *children;
@@ -33,7 +34,7 @@ struct session {
     _Atomic(zhandle_t *) handle;
     _Atomic(json_t *) news;
     _Atomic(const char *) problem;
-    atomic_bool is_connected;
+    atomic_bool is_connected, is_closed;
 };
 
 struct zookeeper {
@@ -156,7 +157,17 @@ static void on_event(zhandle_t *handle, int type, int state, const char *path, v
         read_child(session, strrchr(path, '/') + 1);
 }
 
-/* On the loop, but for close_handle(), which waits for the server and so runs on a helper thread. */
+/* This waits for the server, for over a second if that hangs. So it has a thread of its own, and leaves the
+ * helper threads to reloads and rings. */
+static void *close_handle(void *context) {
+    struct session *session = context;
+    zookeeper_close(session->handle);
+    session->is_closed = true;
+    uv_async_send(&session->wake);
+    return NULL;
+}
+
+/* On the loop. */
 
 static void on_session_closed(uv_handle_t *wake) {
     struct session *session = wake->data;
@@ -167,14 +178,6 @@ static void on_session_closed(uv_handle_t *wake) {
     free(session);
 }
 
-static void close_handle(uv_work_t *work) {
-    zookeeper_close(CONTAINER_OF(work, struct session, closing)->handle);
-}
-
-static void on_handle_closed(uv_work_t *work, int status) {
-    uv_close((uv_handle_t *)&CONTAINER_OF(work, struct session, closing)->wake, on_session_closed);
-}
-
 static void end_session(struct zookeeper *zookeeper) {
     struct session *session = zookeeper->session;
     deadline_cancel(&zookeeper->connect_timeout);
@@ -183,7 +186,10 @@ static void end_session(struct zookeeper *zookeeper) {
     zookeeper->session = NULL;
     session->zookeeper = NULL;
     give_up(session, "closed"); /* Keeps the library's thread from asking for more. */
-    uv_queue_work(session->wake.loop, &session->closing, close_handle, on_handle_closed);
+    if (pthread_create(&session->closer, NULL, close_handle, session) != 0) {
+        zookeeper_close(session->handle);
+        uv_close((uv_handle_t *)&session->wake, on_session_closed);
+    }
 }
 
 static void fail(struct zookeeper *zookeeper, const char *problem) {
@@ -194,6 +200,10 @@ static void fail(struct zookeeper *zookeeper, const char *problem) {
 static void on_wake(uv_async_t *wake) {
     struct session *session = wake->data;
     struct zookeeper *zookeeper = session->zookeeper;
+    if (session->is_closed) {
+        pthread_join(session->closer, NULL);
+        uv_close((uv_handle_t *)wake, on_session_closed);
+    }
     if (!zookeeper)
         return;
     json_t *news = atomic_exchange(&session->news, NULL);
@@ -260,7 +270,7 @@ static const char *add_child(struct listing *listing, const json_t *child) {
     struct slice value = without_padding((struct slice){json_string_value(child), json_string_length(child)});
     if (!slice_starts_with(value, SLICE("{")))
         return listing_add(listing, SLICE_EMPTY, value, 1);
-    json_t *record = json_loadb(value.data, value.length, 0, NULL);
+    json_t *record = record_parse(value);
     const char *problem = add_json(listing, record);
     json_decref(record);
     return problem;

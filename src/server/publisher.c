@@ -68,10 +68,18 @@ static void on_members_changed(void *context) {
     task_defer(&self.begin);
 }
 
+static bool is_member_healthy(void *context, const char *name) {
+    const struct roster *roster = ((struct keeper *)context)->roster;
+    const struct roster_entry *entry = roster ? roster_find(roster, name) : NULL;
+    return entry && entry->backend->healthy && !entry->backend->failed_connects &&
+           !backend_is_ejected(entry->backend);
+}
+
 static struct keeper *new_keeper(void) {
     struct keeper *keeper = memory_new(1, sizeof *keeper);
     keeper->pool = pool_new();
-    keeper->membership = membership_new(loop_uv(), on_members_changed, keeper);
+    keeper->membership =
+        membership_new(loop_uv(), (struct membership_owner){on_members_changed, is_member_healthy, keeper});
     keeper->monitor = monitor_new(keeper->pool);
     return keeper;
 }

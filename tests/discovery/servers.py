@@ -185,12 +185,12 @@ class Consul(HttpServer):
             change()
         super().restart(restore_and_change)
 
-    def put(self, slot, backend, status="passing", **service):
+    def put(self, slot, backend, status="passing", output="", **service):
         self.slots[slot] = {
             "Node": "rack", "Address": "127.0.0.1",
             "Service": {"ID": slot, "Service": "web", "Address": backend.where[0], "Port": backend.port,
                         **service},
-            "Check": {"CheckID": slot, "Name": slot, "ServiceID": slot, "Status": status}}
+            "Check": {"CheckID": slot, "Name": slot, "ServiceID": slot, "Status": status, "Output": output}}
         self.call("PUT", "/v1/catalog/register", self.slots[slot])
         return f"rack/{slot}"
 

@@ -18,7 +18,7 @@ def test_checks_tags_weights_and_the_nodes_address(lab):
     consul, backend = Consul(lab).start(), lab.backend()
     wanted = {"Tags": ["blue & green"], "Weights": {"Passing": 5, "Warning": 2}}
     consul.put("well", backend, Address="", **wanted)
-    consul.put("slow", backend, "warning", **wanted)
+    consul.put("slow", backend, "warning", "a check that printed \0", **wanted)
     consul.put("dead", backend, "critical", **wanted)
     consul.put("portless", backend, Port=0, **wanted)
     consul.put("untagged", backend)

@@ -7,8 +7,8 @@ import pytest
 
 from harness import wait_until
 
-from .scenario import (KEYS, UNPROBED, check_life_cycle, flawless_traffic, follow, isolated, source,
-                       wait_for_backends, wait_for_names, wait_for_source)
+from .scenario import (KEYS, UNPROBED, check_life_cycle, flawless_traffic, follow, isolated, moved,
+                       source, wait_for_backends, wait_for_names, wait_for_source)
 from .servers import Dnsmasq
 
 
@@ -84,19 +84,79 @@ def test_a_silent_resolver_holds_up_neither_a_reload_nor_the_exit(lab, dns):
         wait_for_backends(proxy, a)
 
 
+def use_as_the_systems(lab, dns, files):
+    dns.port = 53
+    dns.start()
+    for name, text in files.items():
+        (lab.folder / name).write_text(text)
+        subprocess.run(["mount", "--bind", lab.folder / name, f"/etc/{name}"], check=True)
+
+
+@isolated
+def test_both_families_come_from_the_first_name_that_has_either(lab):
+    right_v6 = lab.backend(host="::1")
+    wrong_v4 = lab.backend(port=right_v6.port)
+    dead_port = lab.backend(host="::1", name="wrong-v6").port
+    dns = Dnsmasq(lab)
+    dns.hosts = {"six.first.test": ["::1"], "six.second.test": ["127.0.0.1"],
+                 "four.first.test": ["127.0.0.1"], "four.second.test": ["::1"],
+                 "dotted.test": ["127.0.0.1"], "dotted.test.second.test": ["::1"]}
+    resolv = ("nameserver 127.0.0.1\ndomain old.test\nsearch\tfirst.test second.test. # third.test\n"
+              "options ndots:2\n")
+    use_as_the_systems(lab, dns, {"resolv.conf": resolv})
+
+    def answer(address, **environment):
+        pool = lab.pool([address], health=False)
+        return lab.start({"pools": {"web": pool}}, environment=environment).get().backend
+    assert answer(f"six:{right_v6.port}") == right_v6.name
+    assert answer(f"four:{dead_port}") is None
+    assert answer(f"six:{right_v6.port}", LOCALDOMAIN="second.test") == wrong_v4.name
+    assert answer(f"dotted.test:{right_v6.port}") == right_v6.name
+    assert answer(f"dotted.test.:{right_v6.port}") == wrong_v4.name
+    assert answer(f"dotted.test:{right_v6.port}", RES_OPTIONS="ndots:1") == wrong_v4.name
+
+
+def test_an_address_that_an_answer_leaves_out_stays_only_while_it_is_healthy(lab, io, dns, long):
+    port = lab.port()
+    left_out, dead, kept, new = (lab.backend(host=f"127.0.0.{number}", port=port) for number in (2, 3, 4, 5))
+    dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.2", "127.0.0.3", "127.0.0.4"]}))
+    proxy = lab.proxy([f"a.test:{port}"], UNPROBED, resolvers=dns.resolvers)
+    before = wait_for_backends(proxy, left_out, dead, kept)
+
+    dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.4", "127.0.0.5"]}))
+    dead.stop()
+    proxy.placement(KEYS)  # The failed connects bring the next lookup forward.
+    wait_for_names(proxy, left_out.address, kept.address, new.address)
+    after = wait_for_backends(proxy, left_out, kept, new)
+    assert all(was == dead.name or now == new.name for was, now in moved(before, after))
+    if long:
+        wait_until(lambda: left_out.address not in proxy.members(), "the address to be forgotten", 60)
+
+
+def test_srv_keeps_a_healthy_backend_for_some_answers(lab, dns):
+    a, b, c, d = (dns.put(name, lab.backend()) for name in "abcd")
+    spare = dns.records.pop("d.test")
+    dns.restart()
+    proxy = follow(lab, dns.options, pool=UNPROBED, resolvers=dns.resolvers)
+    wait_for_names(proxy, a, b, c)
+
+    def swap():
+        del dns.records["a.test"]
+        dns.records["d.test"] = spare
+    updates = source(proxy)["updates"]
+    dns.restart(swap)
+    wait_for_names(proxy, b, c, d)
+    assert source(proxy)["updates"] == updates + 2  # One list had both.
+
+
 @isolated
 def test_the_hosts_file_and_search_domains_count(lab):
     port = lab.port()
     backends = [lab.backend(host=f"127.0.0.{number}", port=port) for number in (2, 3, 4)]
     dns = Dnsmasq(lab)
-    dns.port = 53
     dns.hosts = {"short.second.test": ["127.0.0.2"], "listed": ["127.0.0.9"]}
-    dns.start()
-    files = {"resolv.conf": "nameserver 127.0.0.1\nsearch first.test second.test\n",
-             "hosts": "127.0.0.3 listed\n127.0.0.4 listed\n"}
-    for name, text in files.items():
-        (lab.folder / name).write_text(text)
-        subprocess.run(["mount", "--bind", lab.folder / name, f"/etc/{name}"], check=True)
+    use_as_the_systems(lab, dns, {"resolv.conf": "nameserver 127.0.0.1\nsearch first.test second.test\n",
+                                  "hosts": "127.0.0.3 listed\n127.0.0.4 listed\n"})
     proxy = lab.proxy([f"short:{port}", f"listed:{port}"])
     wait_for_backends(proxy, *backends)
     assert list(proxy.members()) == [f"short:{port}", f"127.0.0.3:{port}", f"127.0.0.4:{port}"]

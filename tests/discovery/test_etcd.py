@@ -19,7 +19,7 @@ def test_a_quiet_watch_is_renewed(lab):
 def test_values_and_bad_records(lab):
     etcd, address = Etcd(lab).start(), lab.backend().address
     etcd.write("/web/plain", f"http://{address}/\r\n")
-    etcd.write("/web/café", f'{{"address": "{address}", "weight": 2.5}}')
+    etcd.write("/web/café", f'{{"address": "{address}", "weight": 2.5, "note": "\\u0000"}}')
     etcd.write("/web2/other", address)
     bad = {b"\xff": address, b"new\nline": address, b"n" * 300: address, b"empty": "", b"cut": '{"addr',
            b"socket": f"unix:{lab.folder}/none", b"light": f'{{"address": "{address}", "weight": 0}}'}
@@ -51,7 +51,7 @@ def test_login(lab):
     etcd.require_login('right "secret"')
     password_file = secret_file(lab, "password", "wrong secret")
     proxy = follow(lab, {**etcd.options, "user": "root", "password_file": password_file})
-    wait_for_source(proxy, "failing", "authenticate")
+    wait_for_source(proxy, "failing", "authenticate: etcdserver: authentication failed")
     secret_file(lab, "password", 'right "secret"')
     wait_for_names(proxy, "a")
     etcd.put("b", b)

@@ -64,6 +64,36 @@ def test_a_refused_reply_keeps_the_list(lab, status, body, fields, error):
     assert secret_is_hidden(proxy, "the-secret")
 
 
+@pytest.mark.parametrize("kind", ["consul", "etcd", "kubernetes"])
+def test_an_odd_value_in_a_field_that_is_not_read_loses_nothing(lab, kind):
+    registry, proxy = follow_script(lab, kind)
+    moved = lab.backend(name="moved")
+    odd = rb'{"Output": "\u0000 \\u0000 \ud83d' + b' \xe9", "\\u0000": [18446744073709551615, 1e999], '
+    registry.handler = answer(200, json.dumps(listing(kind, moved)).encode().replace(b"{", odd, 1))
+    wait_until(lambda: proxy.get(key="x").backend == "moved", "the new list")
+
+
+def test_a_nul_does_not_cut_an_address_short(lab):
+    registry, proxy = follow_script(lab, "consul")
+    registry.handler = answer(200, json.dumps(listing("consul", lab.backend())).replace(".1", r".1\u0000x"))
+    wait_for_source(proxy, "failing", "no valid record")
+
+
+def test_a_refusal_gives_the_servers_reason_as_one_short_line(lab):
+    token = secret_file(lab, "token", "a-long-token")
+    registry, proxy = follow_script(lab, "kubernetes", {"token_file": token})
+    for status, body, shown in [
+        (400, json.dumps({"kind": "Status", "message": "two\nlines \x1b[2Jé"}), ": two lines  [2J??"),
+        (500, "No cluster leader\n", ": No cluster leader"),
+        (501, "x" * 5000, ": " + "x" * 196 + "..."),
+        (502, "<html>Bad Gateway</html>", ""),
+        (503, "unknown token a-long-t...", ""),
+    ]:
+        registry.handler = answer(status, body)
+        error = wait_for_source(proxy, "failing", f"HTTP status {status}")["last_error"]
+        assert error.endswith(f"endpointslices{shown}")
+
+
 def test_memory_stays_flat_over_many_large_replies(lab):
     registry, proxy = follow_script(lab, "consul", program=program_from("RINGWAY_RELEASE"))
     registry.handler = answer(200, json.dumps(listing("consul", lab.backend())).ljust(500_000))

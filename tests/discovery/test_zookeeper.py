@@ -4,6 +4,7 @@ import pytest
 from kazoo.security import make_digest_acl
 
 from harness import wait_until
+from harness.troubles import troubled
 
 from .scenario import (UNPROBED, check_life_cycle, follow, secret_is_hidden, source, wait_for_names,
                        wait_for_source)
@@ -37,9 +38,25 @@ def test_session_expiry(lab, zookeeper):
     wait_for_names(proxy, b.address, c.address)
 
 
+def test_sessions_that_are_slow_to_close_hold_up_no_reload(lab, zookeeper):
+    zookeeper.put("a", lab.backend())
+    pools = {f"p{number}": lab.pool(None, discovery=zookeeper.options, **UNPROBED) for number in range(5)}
+    routes = [{"host": f"{name}.test", "pool": name} for name in pools]
+    answers = lab.folder / "answers"
+    proxy = lab.start({"pools": pools, "routes": routes}, **troubled(lab, ZOOKEEPER_ANSWERS=answers))
+    lab.cleanup.callback(answers.touch)
+    wait_until(lambda: proxy.admin("/readyz").status == 200, "every pool's list")
+    proxy.config.update(pools={"web": lab.pool([lab.backend()])}, routes=None)
+    proxy.reload()
+    proxy.reload()
+    assert zookeeper.sessions() == 1 + len(pools)
+    answers.touch()
+    wait_until(lambda: zookeeper.sessions() == 1, "the sessions to close")
+
+
 def test_formats_rights_and_a_second_address(lab, zookeeper):
     ports = [lab.port() for _ in range(6)]
-    zookeeper.write("curator", {"id": "1", "address": "127.0.0.1", "port": ports[0], "sslPort": None})
+    zookeeper.write("curator", {"id": "1", "address": "127.0.0.1", "port": ports[0], "payload": "\0"})
     zookeeper.write("secure", {"id": "2", "address": "::1", "port": None, "sslPort": ports[1]})
     zookeeper.write("disabled", {"id": "3", "address": "127.0.0.1", "port": ports[2], "enabled": False})
     for status, port in ("ALIVE", ports[3]), ("STOPPING", ports[4]):
