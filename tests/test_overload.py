@@ -43,14 +43,15 @@ def test_at_the_connection_limit_what_is_open_keeps_working(lab, io, limit):
 
 def test_running_out_of_descriptors_is_not_the_backends_fault(lab, io):
     backend = lab.backend(lambda stream: stream.respond(fields={"Connection": "close"}))
-    proxy = lab.proxy([backend], {"health": {"interval": "50ms"}})
+    proxy = lab.proxy([backend], {"health": {"interval": "50ms"}}, timeouts={"connect": "1s"})
     clients = [proxy.client() for _ in range(5)]
     assert {client.get().status for client in clients} == {200}
 
     limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
     waiting = proxy.client()
-    assert {client.get().status for client in clients} == {503}
+    streams = [client.send_request() for client in clients]
+    assert {stream.read_response().status for stream in streams} == {503}
     assert_not_spinning(proxy)
     resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, limits)
 

@@ -157,6 +157,23 @@ def test_a_probe_verifies_too(lab, path):
     assert bad.probes == bad.requests == []
 
 
+def test_an_intermediate_in_ca_is_trusted_for_what_it_issued_alone(lab, io):
+    trusted, sibling = Authority(lab.folder, lab.authority), Authority(lab.folder, lab.authority)
+    for issuer, status in (trusted, 200), (sibling, 502), (lab.authority, 502):
+        backend = lab.backend(protocol="http1+tls", certificate=issuer.issue())
+        assert lab.proxy([backend], {"tls": {"ca": trusted.path}, "health": False}).get().status == status
+
+
+def test_a_reload_reads_roots_that_have_changed_under_the_same_name(lab):
+    roots = lab.folder / "roots.pem"
+    shutil.copy(Authority(lab.folder).path, roots)
+    proxy = lab.proxy([lab.backend(protocol="http1+tls")], {"tls": {"ca": roots}, "health": False})
+    assert proxy.get().status == 502
+    shutil.copy(lab.authority.path, roots)
+    proxy.reload()
+    assert proxy.get().status == 200
+
+
 def test_the_systems_roots_are_the_default(lab):
     pool = lab.pool([lab.backend(protocol="http1+tls")], tls=True)
     proxy = lab.start({"pools": {"web": pool}}, environment={"SSL_CERT_FILE": str(lab.authority.path)})

@@ -1,11 +1,17 @@
 /* A connection goes CONNECTING -> [SECURING] -> GREETING -> OPEN -> CLOSED. Until it is open, dials wait on
- * it: one for HTTP/1, and for HTTP/2 as many as the backend's last connection allowed. */
+ * it: one for HTTP/1, and for HTTP/2 as many as the backend's last connection allowed.
+ *
+ * One HTTP/2 client may need a hundred connections to HTTP/1 backends, so descriptors can run out below the
+ * limit on clients. A connection that gets none is STARVED until another is closed or can serve in its place,
+ * for at most the connect timeout. */
 #include "backend/dial.h"
 
 #include <errno.h>
 
 #include "base/deadline.h"
+#include "base/log.h"
 #include "http/session.h"
+#include "io/loop.h"
 
 enum { FIRST_HTTP2_STREAM_LIMIT = 100, PRIVATE_CONNECTIONS_MAX = 16 };
 
@@ -13,14 +19,17 @@ struct connection {
     struct list link;       /* In one of the slot's lists, while it can take a dial. */
     struct list everywhere; /* In the thread's list. */
     struct list private;    /* In its client's list, if it serves that client alone. */
-    enum { CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
+    struct list starving;   /* In the thread's line, while it is STARVED. */
+    enum { STARVED, CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
     struct endpoint *endpoint;
     enum protocol protocol;
-    bool is_shared; /* Only these are pooled, and only they count toward the backend's health. */
+    enum dial_mode mode; /* Of the last dial that joined it. */
+    bool is_shared;      /* Only these are pooled, and only they count toward the backend's health. */
     struct sock *sock;
     struct session *session;
     unsigned socks_open; /* More than one while an attempt that failed is closing. */
     unsigned socket, attempts;
+    struct failure failure; /* The most telling one of its attempts. */
     struct list waiters;
     uint32_t waiter_count;
     uint64_t connect_ms, idle_ms;
@@ -28,6 +37,12 @@ struct connection {
 };
 
 static _Thread_local struct list connections;
+
+static _Thread_local struct {
+    struct list line; /* The oldest first. */
+    struct task relief;
+    struct deadline next_relief; /* Other threads free descriptors too, and do not say so. */
+} starved;
 
 static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms,
                                           uint64_t idle_ms);
@@ -44,6 +59,7 @@ static void close_connection(struct connection *connection) {
     connection->state = CLOSED;
     list_remove(&connection->link);
     list_remove(&connection->private);
+    list_remove(&connection->starving);
     deadline_cancel(&connection->deadline);
     if (connection->session)
         session_close(connection->session);
@@ -120,6 +136,7 @@ static void wait_for_connection(struct dial *dial, struct endpoint *endpoint, en
                                         ? CONTAINER_OF(connecting->next, struct connection, link)
                                         : open_connection(endpoint, mode, connect_ms, idle_ms);
     connection->is_shared = is_shared;
+    connection->mode = mode;
     if (dial->private)
         use_privately(connection, dial->private);
     dial->connection = connection;
@@ -140,7 +157,7 @@ void dial_cancel(struct dial *dial) {
     struct connection *connection = dial->connection;
     list_remove(&dial->link);
     connection->waiter_count--;
-    if (!connection->is_shared)
+    if (!connection->is_shared || (connection->state == STARVED && !connection->waiter_count))
         close_connection(connection);
     else if (connection->state < OPEN)
         list_if_joinable(connection);
@@ -148,9 +165,26 @@ void dial_cancel(struct dial *dial) {
 
 /* ---- Open connections ---- */
 
+static struct connection *first_starved(void) {
+    return CONTAINER_OF(starved.line.next, struct connection, starving);
+}
+
+/* Whether the one dial that waits on it could as well have a pooled connection. */
+static bool is_replaceable(const struct connection *connection) {
+    return connection->is_shared && connection->mode == DIAL_POOLED && connection->waiter_count == 1;
+}
+
+/* While others starve, a connection that is idle serves the first of them or gives up its descriptor. */
+static bool may_be_pooled(const struct connection *connection) {
+    if (list_is_empty(&starved.line))
+        return true;
+    task_defer(&starved.relief);
+    return is_replaceable(first_starved()) && first_starved()->endpoint == connection->endpoint;
+}
+
 static void shelve(struct connection *connection) {
     struct session *session = connection->session;
-    bool is_kept = connection->is_shared || list_is_linked(&connection->private);
+    bool is_kept = connection->is_shared ? may_be_pooled(connection) : list_is_linked(&connection->private);
     if (!session->streams && (session->retired || !is_kept)) {
         close_connection(connection);
         return;
@@ -228,17 +262,58 @@ static void become_open(struct connection *connection) {
 
 static void start_attempt(struct connection *connection);
 
-static void fail(struct connection *connection, enum cause cause, const char *detail) {
-    if (connection->state == CONNECTING && connection->attempts < connection->endpoint->socket_count) {
+static void try_next_socket_or_give_up(struct connection *connection) {
+    unsigned socket_count = (unsigned)connection->endpoint->socket_count;
+    if (connection->state == CONNECTING && ++connection->attempts < socket_count) {
+        connection->socket = (connection->socket + 1) % socket_count;
         sock_close(connection->sock);
         start_attempt(connection);
         return;
     }
-    if (connection->is_shared && cause != CAUSE_LOCAL)
+    if (connection->is_shared && connection->failure.cause != CAUSE_LOCAL)
         backend_report_connect(connection->endpoint->backend, false);
     close_connection(connection);
     for (struct dial *dial; (dial = next_waiter(connection));)
-        dial->on_failure(dial, &(struct failure){.cause = cause, .detail = detail, .unprocessed = true});
+        dial->on_failure(dial, &connection->failure);
+}
+
+/* A socket that was not tried, for a shortage here, may be the one that the backend listens on. */
+static void fail(struct connection *connection, enum cause cause, const char *detail) {
+    if (connection->state != CONNECTING || connection->failure.cause != CAUSE_LOCAL)
+        connection->failure = (struct failure){.cause = cause, .detail = detail, .unprocessed = true};
+    try_next_socket_or_give_up(connection);
+}
+
+static void starve(struct connection *connection) {
+    log_warning("requests are waiting for a descriptor: %s; " RAISE_DESCRIPTOR_LIMIT, strerror(EMFILE));
+    connection->state = STARVED;
+    list_append(&starved.line, &connection->starving);
+    deadline_set(&connection->deadline, connection->connect_ms);
+    task_defer(&starved.relief);
+}
+
+static void relieve_starved(struct task *task) {
+    while (!list_is_empty(&starved.line)) {
+        struct connection *connection = first_starved();
+        struct list *ready = &endpoint_slot(connection->endpoint)->ready;
+        if (is_replaceable(connection) && !list_is_empty(ready)) {
+            struct dial *dial = next_waiter(connection);
+            close_connection(connection);
+            dial->on_stream(dial, lease(CONTAINER_OF(ready->next, struct connection, link)));
+        } else if (loop_has_spare_descriptor()) {
+            list_remove(&connection->starving);
+            sock_close(connection->sock);
+            start_attempt(connection);
+        } else {
+            if (!deadline_is_set(&starved.next_relief))
+                deadline_set(&starved.next_relief, 0);
+            return;
+        }
+    }
+}
+
+static void on_relief_due(struct deadline *deadline) {
+    task_defer(&starved.relief);
 }
 
 static void on_session_change(void *owner) {
@@ -262,7 +337,11 @@ static void on_connect(void *owner, int error) {
     struct connection *connection = owner;
     struct endpoint *endpoint = connection->endpoint;
     struct sock *sock = connection->sock;
-    if (error) {
+    if (error == EMFILE && connection->waiter_count && connection->mode != DIAL_PROBE) {
+        starve(connection);
+    } else if ((error == ENETUNREACH || error == EAFNOSUPPORT) && connection->failure.detail) {
+        try_next_socket_or_give_up(connection); /* This family is off here, and the other has said more. */
+    } else if (error) {
         fail(connection, is_local_error(error) ? CAUSE_LOCAL : CAUSE_CONNECT, sock_error_text(sock, error));
     } else if (endpoint->tls && connection->state == CONNECTING) {
         connection->state = SECURING;
@@ -288,8 +367,7 @@ static void start_attempt(struct connection *connection) {
     static const struct sock_events events = {
         .on_connect = on_connect, .on_sent = ignore_sent, .on_closed = on_closed};
     struct endpoint *endpoint = connection->endpoint;
-    connection->socket =
-        (connection->socket + (connection->attempts++ > 0)) % (unsigned)endpoint->socket_count;
+    connection->state = CONNECTING;
     connection->sock = sock_connect(&endpoint->sockets[connection->socket], &events, connection);
     connection->socks_open++;
     deadline_set(&connection->deadline, connection->connect_ms / endpoint->socket_count);
@@ -297,7 +375,10 @@ static void start_attempt(struct connection *connection) {
 
 static void on_deadline(struct deadline *deadline) {
     struct connection *connection = CONTAINER_OF(deadline, struct connection, deadline);
-    if (connection->state != OPEN)
+    if (connection->state == STARVED)
+        fail(connection, CAUSE_LOCAL,
+             "no descriptor came free within the connect timeout; " RAISE_DESCRIPTOR_LIMIT);
+    else if (connection->state != OPEN)
         fail(connection, CAUSE_TIMEOUT,
              connection->state == CONNECTING ? "the connect timeout passed"
                                              : "the connect timeout passed during the handshake");
@@ -324,6 +405,9 @@ static struct connection *open_connection(struct endpoint *endpoint, enum dial_m
 
 void dial_open_thread(void) {
     list_init(&connections);
+    list_init(&starved.line);
+    starved.relief.run = relieve_starved;
+    starved.next_relief.on_expiry = on_relief_due;
 }
 
 void dial_close_thread(void) {

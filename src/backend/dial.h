@@ -4,6 +4,8 @@
 #include "http/stream.h"
 #include "pool/roster.h"
 
+#define RAISE_DESCRIPTOR_LIMIT "raise the descriptor limit (LimitNOFILE, ulimit -Hn)"
+
 enum dial_mode {
     DIAL_POOLED,
     DIAL_FRESH,   /* Not on a connection that is already open. */

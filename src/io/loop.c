@@ -1,5 +1,7 @@
 #include "io/loop.h"
 
+#include <unistd.h>
+
 #include "base/block.h"
 #include "base/deadline.h"
 #include "io/driver.h"
@@ -14,13 +16,6 @@ static _Thread_local struct {
     int descriptor_ceiling;
     bool stopping;
 } loop;
-
-int loop_probe(enum loop_driver driver) {
-    int error = loop_open(driver, 0);
-    if (!error)
-        loop_close();
-    return error;
-}
 
 int loop_open(enum loop_driver driver, int descriptor_ceiling) {
     loop_driver = driver == LOOP_URING ? &uring_driver : &libuv_driver;
@@ -61,6 +56,13 @@ uv_loop_t *loop_uv(void) {
 
 bool loop_admits_descriptor(int fd) {
     return fd < loop.descriptor_ceiling;
+}
+
+bool loop_has_spare_descriptor(void) {
+    int fd = dup(STDERR_FILENO);
+    if (fd >= 0)
+        close(fd);
+    return fd >= 0 && loop_admits_descriptor(fd);
 }
 
 void loop_hold(void) {

@@ -19,9 +19,8 @@ struct task {
     void (*run)(struct task *task);
 };
 
-/* Returns 0, or the error with which the kernel refuses the driver. */
-int loop_probe(enum loop_driver driver);
-/* Returns 0 or an error. The loop's sockets keep to descriptors below `descriptor_ceiling`. */
+/* Returns 0, or an error after which another driver may be tried. The loop's sockets keep to descriptors
+ * below `descriptor_ceiling`. */
 int loop_open(enum loop_driver driver, int descriptor_ceiling);
 /* Returns once loop_stop() has been called and every sock and acceptor is closed. */
 void loop_run(void);
@@ -32,6 +31,8 @@ void loop_close(void);
 uv_loop_t *loop_uv(void);
 /* Descriptors are given out lowest first, so one past the ceiling means that few are left. */
 bool loop_admits_descriptor(int fd);
+/* Whether it would admit a new one now. */
+bool loop_has_spare_descriptor(void);
 
 /* Runs the task when the loop settles: once, however often it is deferred before then. */
 void task_defer(struct task *task);

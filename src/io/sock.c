@@ -48,6 +48,16 @@ struct sock *sock_adopt(int fd, const struct sock_events *events, void *owner) {
     return sock;
 }
 
+/* Connecting a datagram socket sends nothing, and takes no TCP port. */
+static bool lacks_source_address(const union socket_address *address) {
+    int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return false;
+    bool lacks = connect(fd, &address->any, socket_address_length(address)) != 0 && errno == EADDRNOTAVAIL;
+    close(fd);
+    return lacks;
+}
+
 /* Returns a descriptor or a negated error. */
 static int start_connect(const union socket_address *address) {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -58,7 +68,7 @@ static int start_connect(const union socket_address *address) {
         error = errno;
     if (error) {
         close(fd);
-        return -error;
+        return error == EADDRNOTAVAIL && lacks_source_address(address) ? -ENETUNREACH : -error;
     }
     if (address->any.sa_family != AF_UNIX)
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));

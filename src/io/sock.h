@@ -55,14 +55,16 @@ struct sock {
     bool connect_armed : 1, send_armed : 1, receive_armed : 1, receive_cancelled : 1, receive_limited : 1;
     bool registered : 1;
     uint8_t operations : 3; /* In the kernel. */
-    uint8_t sends;          /* Counted until it is registered. */
+    uint8_t sends : 5;      /* Counted until it is registered. */
+    uint8_t send_step : 2;  /* What `send_armed` stands for. */
     uint8_t window;         /* When it was last read from. */
     uint8_t small_reads;    /* In a row, while it is polled. */
 };
 
 /* Takes over a non-blocking descriptor. */
 struct sock *sock_adopt(int fd, const struct sock_events *events, void *owner);
-/* Any failure is reported to `on_connect`. */
+/* Any failure is reported to `on_connect`. EADDRNOTAVAIL means that no port is free: a host that has no
+ * address to connect from, as when IPv6 is off, gives ENETUNREACH. */
 struct sock *sock_connect(const union socket_address *address, const struct sock_events *events, void *owner);
 /* Takes over `tls`. Input that has not been used yet is the start of the handshake. */
 void sock_start_tls(struct sock *sock, struct tls *tls);

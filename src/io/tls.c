@@ -14,8 +14,8 @@ enum {
 
 struct tls {
     SSL *ssl;
-    struct tls_context *context;
-    struct slice input; /* During tls_decrypt(). */
+    struct tls_context *context; /* Until the handshake is done. */
+    struct slice input;          /* During tls_decrypt(). */
     struct buffer output;
     const char *error;
     size_t provoked; /* Output that reads have caused since the last write. */
@@ -138,6 +138,14 @@ static const char *describe_failure(const struct tls *tls) {
     return text;
 }
 
+/* The context was needed to choose a certificate. OpenSSL holds that one and the default, and the others need
+ * not outlive the next reload. */
+static void become_established(struct tls *tls) {
+    tls->established = true;
+    tls_context_release(tls->context);
+    tls->context = NULL;
+}
+
 enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, size_t *length) {
     size_t room = *length, unsent_before = tls_unsent(tls);
     enum tls_status status = TLS_OK;
@@ -160,7 +168,8 @@ enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, siz
         tls->error = "the peer floods the connection with handshake messages";
         status = TLS_FAILED;
     }
-    tls->established = tls->established || SSL_is_init_finished(tls->ssl);
+    if (!tls->established && SSL_is_init_finished(tls->ssl))
+        become_established(tls);
     *input = tls->input;
     tls->input = SLICE_EMPTY;
     return status;

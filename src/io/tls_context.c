@@ -5,6 +5,9 @@
 #include <openssl/x509v3.h>
 #include <xxhash.h>
 
+#include "base/digest.h"
+#include "io/trust.h"
+
 enum { EXPIRY_WARNING_DAYS = 14, HOSTNAME_MAX = 255 };
 
 /* Certificates for the same names, such as an RSA and an ECDSA one, of which OpenSSL picks the best. */
@@ -25,6 +28,7 @@ struct tls_context {
     size_t site_count;
     struct served_name *names; /* Sorted. */
     size_t name_count;
+    struct trust *trust; /* Of a context for backends, unless it needs no roots. */
     uint64_t digest;
 };
 
@@ -240,35 +244,22 @@ struct tls_context *tls_context_for_listener(const struct listener_config *liste
 
 /* ---- Backends ---- */
 
-static uint64_t digest_text(uint64_t digest, const char *text) {
-    return XXH3_64bits_withSeed(text, text ? strlen(text) : 0, digest);
-}
-
-static uint64_t digest_file(uint64_t digest, const char *path) {
-    FILE *file = path ? fopen(path, "re") : NULL;
-    if (file) {
-        char piece[4 * KIB];
-        while (!feof(file) && !ferror(file))
-            digest = XXH3_64bits_withSeed(piece, fread(piece, 1, sizeof piece, file), digest);
-        fclose(file);
-    }
-    return digest_text(digest, path);
-}
-
 struct tls_context *tls_context_for_backends(const struct tls_config *tls, const char *config_path,
                                              struct faults *faults) {
     const struct origin origin = {faults, config_path, tls->place};
     struct tls_context *context = new_context(1);
     SSL_CTX *ssl = context->sites[context->site_count++].ssl = new_ssl(TLS_client_method());
-    const char *roots = tls->ca ? tls->ca : X509_get_default_cert_file();
-    context->digest = digest_file(digest_file(digest_text(tls->verify, tls->server_name), roots), tls->cert);
+    context->digest = digest_file(digest_text(tls->verify, tls->server_name), tls->cert);
 
     bool loaded = true;
     SSL_CTX_set_verify(ssl, tls->verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
-    if (tls->ca && SSL_CTX_load_verify_file(ssl, tls->ca) != 1)
+    context->trust = tls->ca || tls->verify ? trust_open(tls->ca) : NULL;
+    if (context->trust) {
+        SSL_CTX_set1_cert_store(ssl, trust_store(context->trust));
+        context->digest ^= trust_digest(context->trust);
+    } else if (tls->ca) {
         loaded = refuse_file(&origin, "roots", tls->ca);
-    else if (!tls->ca && tls->verify)
-        SSL_CTX_set_default_verify_paths(ssl);
+    }
     if (tls->cert && use_certificate(ssl, tls->cert, tls->key, &origin))
         warn_of_expiry(&origin, SSL_CTX_get0_certificate(ssl), tls->cert);
     else if (tls->cert)
@@ -300,6 +291,7 @@ void tls_context_release(struct tls_context *context) {
         return;
     for (size_t i = 0; i < context->site_count; i++)
         free_site(&context->sites[i]);
+    trust_release(context->trust);
     free(context->sites);
     free(context->names);
     free(context);

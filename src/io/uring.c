@@ -5,6 +5,9 @@
  * each lent to the sock for one call. A sock that fills one turns to bulk: it is polled, and read in
  * large pieces, one at a time, so that a slow peer on the other side can stop it at once.
  *
+ * A send never waits in the kernel, which would give it a thread of its own once the peer has half-closed.
+ * When the socket is full, the sock is polled for room first.
+ *
  * While many socks are very busy and backends are not instant, a turn waits a moment for a batch, as a
  * network card moderates its interrupts. A turn then does more for each wake-up, and so do the peers. */
 #include <errno.h>
@@ -15,6 +18,8 @@
 
 #include "base/memory.h"
 #include "io/driver.h"
+#include "io/half_closed.h"
+#include "io/uring_wait.h"
 
 enum {
     SUBMISSIONS = 256,
@@ -34,7 +39,6 @@ enum {
     /* Newer than the oldest liburing that is supported. */
     FEATURE_BUNDLES = 1 << 14, /* Linux 6.10, which also brought the next. */
     ACCEPT_POLL_FIRST = 1 << 2,
-    FEATURE_NO_IOWAIT = 1 << 17,
 
     BATCH_SIZE = 64,
     BATCH_WAIT_US = 200,
@@ -48,6 +52,9 @@ enum {
 
 /* The low bits of a completion's data, whose other bits point to the object. */
 enum operation { IGNORE, WAKE_LIBUV, RECEIVE, POLL_INPUT, SEND, CONNECT, ACCEPT, OPERATION_BITS = 7 };
+
+/* A send and the poll before it are both a SEND to the ring. */
+enum send_step { SENDING, POLLING_FOR_ROOM, POLLING_HALF_CLOSED };
 
 struct accept_slot {
     struct acceptor *acceptor;
@@ -171,23 +178,30 @@ static void stop_multishot(struct sock *sock) {
     sock->receive_cancelled = true;
 }
 
+static void arm_send(struct sock *sock) {
+    sock->send_armed = true;
+    if (sock->send_step == POLLING_FOR_ROOM) {
+        poll_sock(sock, POLLOUT, SEND);
+        return;
+    }
+    if (sock->sends == SENDS_TO_REGISTER)
+        register_descriptor(sock);
+    if (sock->sends <= SENDS_TO_REGISTER)
+        sock->sends++;
+    struct slice bytes = buffer_bytes(&sock->sending);
+    struct io_uring_sqe *sqe = next_submission();
+    io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock) | MSG_DONTWAIT);
+    submit_for(sock, sqe, SEND);
+    state.sends++;
+}
+
 static void update_sock(struct sock *sock) {
     if (sock->connecting && !sock->connect_armed) {
         sock->connect_armed = true;
         poll_sock(sock, POLLOUT, CONNECT);
     }
-    if (buffer_length(&sock->sending) && !sock->send_armed) {
-        if (sock->sends == SENDS_TO_REGISTER)
-            register_descriptor(sock);
-        if (sock->sends <= SENDS_TO_REGISTER)
-            sock->sends++;
-        struct slice bytes = buffer_bytes(&sock->sending);
-        struct io_uring_sqe *sqe = next_submission();
-        io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock));
-        submit_for(sock, sqe, SEND);
-        sock->send_armed = true;
-        state.sends++;
-    }
+    if (buffer_length(&sock->sending) && !sock->send_armed)
+        arm_send(sock);
     if (!sock->receive_armed && sock_wants_input(sock))
         arm_input(sock);
     else if (sock->receive_armed && !sock->polled && !sock_wants_input(sock))
@@ -198,7 +212,9 @@ static void close_sock(struct sock *sock) {
     /* One by one: cancelling by descriptor searches every operation of the ring. */
     if (sock->connecting && sock->connect_armed)
         cancel(sock, CONNECT);
-    if (sock->send_armed)
+    if (sock->send_step == POLLING_HALF_CLOSED)
+        half_closed_cancel(sock);
+    else if (sock->send_armed)
         cancel(sock, SEND);
     if (sock->receive_armed && !sock->receive_cancelled)
         cancel(sock, sock->polled ? POLL_INPUT : RECEIVE);
@@ -256,12 +272,40 @@ static void on_readable(struct sock *sock) {
         sock->polled = false;
 }
 
+static void on_send(struct sock *sock, int result) {
+    sock->send_armed = false;
+    if (result == -EAGAIN)
+        sock_touch(sock);
+    else
+        sock_did_send(sock, result);
+    if (buffer_length(&sock->sending))
+        sock->send_step = POLLING_FOR_ROOM;
+}
+
+static void on_room(struct sock *sock) {
+    sock->send_armed = false;
+    sock->send_step = SENDING;
+    sock_touch(sock);
+}
+
+static void on_polled_for_room(struct sock *sock, int events) {
+    if (sock->closed || events != POLLRDHUP) {
+        on_room(sock);
+        return;
+    }
+    int error = half_closed_await(sock);
+    sock->send_step = error ? SENDING : POLLING_HALF_CLOSED;
+    if (error)
+        on_send(sock, -error);
+}
+
 static void complete_for_sock(struct sock *sock, enum operation operation, const struct io_uring_cqe *cqe) {
     if (operation == RECEIVE) {
         on_receive(sock, cqe);
+    } else if (operation == SEND && sock->send_step == SENDING) {
+        on_send(sock, cqe->res);
     } else if (operation == SEND) {
-        sock->send_armed = false;
-        sock_did_send(sock, cqe->res);
+        on_polled_for_room(sock, cqe->res);
     } else if (operation == POLL_INPUT) {
         on_readable(sock);
     } else if (!sock->closed) {
@@ -367,13 +411,9 @@ static void submit_and_wait(void) {
         wait_ms = SMALLER(wait_ms, (uint64_t)libuv_ms);
         state.libuv_ready = true;
     }
-    struct __kernel_timespec timeout = {(int64_t)wait_ms / 1000, (int64_t)wait_ms % 1000 * 1000000};
     review_batching();
-    if (state.batching && wait_ms)
-        timeout = (struct __kernel_timespec){.tv_nsec = BATCH_WAIT_US * 1000};
-    struct io_uring_cqe *first;
-    io_uring_submit_and_wait_timeout(&state.ring, &first, state.batching ? state.sends + BATCH_SIZE : 1,
-                                     &timeout, NULL);
+    uring_wait(&state.ring, state.batching ? state.sends + BATCH_SIZE : 1,
+               state.batching && wait_ms ? BATCH_WAIT_US : wait_ms * 1000);
     state.sends = 0;
     clock_forget();
 }
@@ -398,9 +438,15 @@ static void run_loop(void) {
     io_uring_submit(&state.ring);
 }
 
-static void close_loop(void) {
+static void close_ring(void) {
     io_uring_queue_exit(&state.ring);
     munmap(state.lender, mapping_size);
+}
+
+static void close_loop(void) {
+    half_closed_close();
+    uring_wait_close();
+    close_ring();
 }
 
 static int open_loop(void) {
@@ -410,10 +456,15 @@ static int open_loop(void) {
         .cq_entries = COMPLETIONS,
     };
     int error = -io_uring_queue_init_params(SUBMISSIONS, &state.ring, &parameters);
-    if (!error && (error = register_buffers()))
-        close_loop();
     if (error)
         return error;
+    if (!(error = register_buffers()) && !(error = uring_wait_open(&state.ring)) &&
+        (error = half_closed_open(on_room)))
+        uring_wait_close();
+    if (error) {
+        close_ring();
+        return error;
+    }
     io_uring_register_ring_fd(&state.ring);
     /* Before Linux 6.13, a registered socket stays open after its close for as long as any older operation is
      * pending. This feature of 6.15 is the nearest sign. */

@@ -15,9 +15,9 @@
 enum { DESCRIPTORS_MAX = 1 << 22, DESCRIPTORS_RESERVED = 1 << 16 };
 
 /* The first two numbers of a file. Those that are missing, or "max", are 0. */
-static void read_numbers(const char *folder, const char *name, double numbers[2]) {
+static void read_numbers(const char *hierarchy, const char *folder, const char *name, double numbers[2]) {
     char path[PATH_MAX + 64], text[64] = "", *rest;
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/%s", folder, name);
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s%s/%s", hierarchy, folder, name);
     FILE *file = fopen(path, "re");
     if (file) {
         text[fread(text, 1, sizeof text - 1, file)] = '\0';
@@ -31,22 +31,38 @@ static double lower_quota(double cpus, double quota, double period) {
     return quota > 0 && period > 0 ? fmin(cpus, quota / period) : cpus;
 }
 
-/* Any cgroup above this process's may set the tightest quota. */
-static double apply_cgroup_quotas(double cpus) {
+static double apply_quota(double cpus, const char *folder, bool is_version_1) {
     double quota[2], period[2];
-    read_numbers("/cpu", "cpu.cfs_quota_us", quota);
-    read_numbers("/cpu", "cpu.cfs_period_us", period);
-    cpus = lower_quota(cpus, quota[0], period[0]);
+    if (!is_version_1) {
+        read_numbers("", folder, "cpu.max", quota);
+        return lower_quota(cpus, quota[0], quota[1]);
+    }
+    read_numbers("/cpu", folder, "cpu.cfs_quota_us", quota);
+    read_numbers("/cpu", folder, "cpu.cfs_period_us", period);
+    return lower_quota(cpus, quota[0], period[0]);
+}
 
+static bool names_cpu(struct slice controllers) {
+    while (controllers.length)
+        if (slice_equals(slice_split(&controllers, ','), SLICE("cpu")))
+            return true;
+    return false;
+}
+
+/* Any cgroup above this process's may set the tightest quota. A container may have its own as the root. */
+static double apply_cgroup_quotas(double cpus) {
     char line[PATH_MAX];
     FILE *file = fopen("/proc/self/cgroup", "re");
     while (file && fgets(line, sizeof line, file)) {
-        if (strncmp(line, "0::", 3) != 0)
+        struct slice rest = slice_of(line); /* "4:cpu,cpuacct:/a/b", or for version 2 "0::/a/b". */
+        slice_split(&rest, ':');
+        struct slice controllers = slice_split(&rest, ':');
+        if (controllers.length && !names_cpu(controllers))
             continue;
-        for (char *end = strchr(line, '\n'); end; end = strrchr(line, '/')) {
+        char *folder = line + (rest.data - line);
+        for (char *end = strchr(folder, '\n'); end; end = strrchr(folder, '/')) {
             *end = '\0';
-            read_numbers(line + 3, "cpu.max", quota);
-            cpus = lower_quota(cpus, quota[0], quota[1]);
+            cpus = apply_quota(cpus, folder, controllers.length > 0);
         }
     }
     if (file)
@@ -59,6 +75,12 @@ unsigned host_cpu_count(void) {
     long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                     : sysconf(_SC_NPROCESSORS_ONLN);
     return (unsigned)ceil(apply_cgroup_quotas((double)cpus));
+}
+
+void host_fill_standard_descriptors(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDWR);
 }
 
 int host_raise_descriptor_limit(void) {

@@ -3,6 +3,9 @@
 
 /* The CPUs that affinity and the cgroup's quota allow. */
 unsigned host_cpu_count(void);
+/* Opens /dev/null as any of descriptors 0 to 2 that is closed. A socket would otherwise get that number, and
+ * the log with it. */
+void host_fill_standard_descriptors(void);
 /* Raises the limit on descriptors as far as is allowed, and returns it. */
 int host_raise_descriptor_limit(void);
 /* Grows the kernel's table of descriptors now, which is instant while there is one thread. Later, each

@@ -1,6 +1,7 @@
 /* The control thread: it starts the workers, serves the admin listener, and handles signals. */
 #include "server/server.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -19,7 +20,6 @@ enum { SHUTDOWN_CHECK_MS = 5, ADMIN_CLIENTS_MAX = 256 };
 static const int handled_signals[] = {SIGHUP, SIGUSR1, SIGTERM, SIGINT};
 
 static struct {
-    enum loop_driver driver;
     uint64_t started_ms;
     struct mailbox mailbox;
     uv_signal_t signals[COUNT_OF(handled_signals)];
@@ -37,7 +37,7 @@ static struct {
 /* ---- The admin listener ---- */
 
 static const char *driver_name(void) {
-    return self.driver == LOOP_URING ? "io_uring" : "libuv";
+    return workers_rings().count ? "io_uring" : "libuv";
 }
 
 static struct admin_view view(void) {
@@ -188,14 +188,18 @@ static void raise_traffic_alarm(void) {
     uv_async_send(&self.traffic_alarm);
 }
 
-static bool choose_driver(enum io_choice choice) {
-    int error = choice == IO_LIBUV ? 0 : loop_probe(LOOP_URING);
-    self.driver = choice == IO_LIBUV || error ? LOOP_LIBUV : LOOP_URING;
-    if (error && choice == IO_URING)
-        log_error("io_uring is not available: %s; set io = \"auto\" or \"libuv\"", strerror(error));
-    else if (error)
-        log_info("io_uring is not available (%s), so I/O uses libuv", strerror(error));
-    return !error || choice == IO_AUTO;
+static void explain_missing_rings(enum io_choice choice) {
+    const struct worker_rings rings = workers_rings();
+    const char *cause = strerror(rings.error);
+    const char *advice =
+        rings.error == ENOMEM ? "; raise the limit on locked memory (LimitMEMLOCK, ulimit -l)" : "";
+    if (choice == IO_URING)
+        log_error("io_uring is not available: %s%s; set io = \"auto\" or \"libuv\"", cause, advice);
+    else if (rings.count)
+        log_info("only %u of %u workers got io_uring (%s), so the others use libuv%s", rings.count,
+                 thread_count - 1, cause, advice);
+    else
+        log_info("io_uring is not available (%s), so I/O uses libuv%s", cause, advice);
 }
 
 static void open_control(int descriptors) {
@@ -231,12 +235,15 @@ static int serve(struct settings *settings, const char *config_path, int descrip
     int ceiling = descriptors - SMALLER(descriptors / 8, 2048);
     thread_count = (config->workers ? config->workers : host_cpu_count()) + 1;
     thread_index = thread_count - 1;
-    if (!choose_driver(config->io))
-        exit_now(EXIT_FAILURE);
     int error = loop_open(LOOP_LIBUV, descriptors);
     if (!error) {
         open_control(descriptors);
-        error = workers_start(self.driver, ceiling, &self.mailbox);
+        error = workers_start(config->io, ceiling, &self.mailbox);
+    }
+    if (workers_rings().error) {
+        explain_missing_rings(config->io);
+        if (config->io == IO_URING)
+            exit_now(EXIT_FAILURE);
     }
     int in_use = dup(STDERR_FILENO);
     close(in_use);
@@ -258,6 +265,7 @@ static int serve(struct settings *settings, const char *config_path, int descrip
 
 int server_run(const char *config_path) {
     mask_routine_signals(SIG_BLOCK);
+    host_fill_standard_descriptors();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     /* Or glibc would learn to keep large freed blocks in the arena of every helper thread. */

@@ -22,6 +22,19 @@ static char *load_token(const struct config *config, struct faults *faults) {
     return NULL;
 }
 
+/* A discovery source loads its own files, but later, when a fault could no longer stop a reload. The contexts
+ * are kept until all are made, so that they share their roots. */
+static void check_discovery_files(const struct config *config, struct faults *faults) {
+    struct tls_context **contexts = memory_new(config->pools.count, sizeof(struct tls_context *));
+    for (size_t i = 0; i < config->pools.count; i++) {
+        const struct tls_config *tls = &config->pools.items[i].discovery.tls;
+        contexts[i] = tls->enabled ? tls_context_for_backends(tls, config->path, faults) : NULL;
+    }
+    for (size_t i = 0; i < config->pools.count; i++)
+        tls_context_release(contexts[i]);
+    free(contexts);
+}
+
 static struct settings *load_files(const struct config *config, struct faults *faults) {
     struct settings *settings = memory_new(1, sizeof *settings);
     settings->config = config;
@@ -39,10 +52,8 @@ static struct settings *load_files(const struct config *config, struct faults *f
         const struct pool_config *pool = &config->pools.items[i];
         if (pool->tls.enabled)
             settings->pool_tls[i] = tls_context_for_backends(&pool->tls, config->path, faults);
-        /* The discovery source loads its own, but later, when a fault could no longer stop a reload. */
-        if (pool->discovery.tls.enabled)
-            tls_context_release(tls_context_for_backends(&pool->discovery.tls, config->path, faults));
     }
+    check_discovery_files(config, faults);
     if (config->admin.enabled && config->admin.token_file)
         settings->token = load_token(config, faults);
     warn_of_unreachable_routes(config, faults);

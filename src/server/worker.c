@@ -23,7 +23,8 @@ struct worker {
 static struct {
     struct worker *all;
     unsigned count; /* Of those that started. */
-    enum loop_driver driver;
+    enum io_choice io;
+    struct worker_rings rings;
     int descriptor_ceiling, start_error;
     uv_sem_t started;
     struct mailbox *control;
@@ -65,9 +66,13 @@ static void on_accept(struct ports *ports, const struct entrance *entrance, int 
     if (++workers.connections > self->max_connections || !loop_admits_descriptor(fd)) {
         workers.connections--;
         counter_add(&self->refused, 1);
-        log_warning("refusing clients: the limit of %zu connections is reached; raise max_connections or the "
-                    "descriptor limit",
-                    self->max_connections);
+        if (loop_admits_descriptor(fd))
+            log_warning("refusing clients: the limit of %zu connections is reached; raise max_connections or "
+                        "the descriptor limit",
+                        self->max_connections);
+        else
+            log_warning("refusing clients: connections and their requests use every "
+                        "descriptor; " RAISE_DESCRIPTOR_LIMIT);
         refuse_client(entrance, fd);
         return;
     }
@@ -172,10 +177,21 @@ static void stop(struct worker *worker, const struct snapshot *unused) {
     loop_stop();
 }
 
+/* Workers start one at a time. */
+static int open_loop(void) {
+    if (workers.io != IO_LIBUV && !workers.rings.error) {
+        workers.rings.error = loop_open(LOOP_URING, workers.descriptor_ceiling);
+        workers.rings.count += !workers.rings.error;
+        if (!workers.rings.error || workers.io == IO_URING)
+            return workers.rings.error;
+    }
+    return loop_open(LOOP_LIBUV, workers.descriptor_ceiling);
+}
+
 static void *run(void *argument) {
     struct worker *worker = argument;
     thread_index = (unsigned)(worker - workers.all);
-    int error = workers.start_error = loop_open(workers.driver, workers.descriptor_ceiling);
+    int error = workers.start_error = open_loop();
     if (!error) {
         mailbox_open(&worker->mailbox);
         line_open_thread(&worker->mailbox);
@@ -193,9 +209,9 @@ static void *run(void *argument) {
     return NULL;
 }
 
-int workers_start(enum loop_driver driver, int descriptor_ceiling, struct mailbox *control) {
+int workers_start(enum io_choice io, int descriptor_ceiling, struct mailbox *control) {
     workers.all = memory_new_aligned((thread_count - 1) * sizeof *workers.all);
-    workers.driver = driver;
+    workers.io = io;
     workers.descriptor_ceiling = descriptor_ceiling;
     workers.control = control;
     uv_sem_init(&workers.started, 0);
@@ -212,6 +228,10 @@ int workers_start(enum loop_driver driver, int descriptor_ceiling, struct mailbo
         pthread_setname_np(worker->thread, "ringway-worker");
     }
     return 0;
+}
+
+struct worker_rings workers_rings(void) {
+    return workers.rings;
 }
 
 bool workers_join(uint64_t wait_ms) {

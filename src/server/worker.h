@@ -17,8 +17,15 @@ struct worker_totals {
     uint64_t unrouted[STATUS_CLASSES];
 };
 
+/* The kernel may refuse io_uring to all workers, or run out of locked memory after some. */
+struct worker_rings {
+    unsigned count; /* Of the workers that have one. */
+    int error;      /* Why the next did not get one, or 0. */
+};
+
 /* Starts thread_count - 1 of them. Returns 0, or an error after which only workers_join() is left. */
-int workers_start(enum loop_driver driver, int descriptor_ceiling, struct mailbox *control);
+int workers_start(enum io_choice io, int descriptor_ceiling, struct mailbox *control);
+struct worker_rings workers_rings(void);
 /* Posts `done` to the control thread when every worker goes by the snapshot, which stays valid until then. */
 void workers_apply(const struct snapshot *snapshot, struct task *done);
 

@@ -4,17 +4,19 @@
 #include "base/memory.h"
 #include "http/http1/wire.h"
 #include "http/session.h"
+#include "io/loop.h"
 
 struct http1_session {
     struct session session;
     struct wire wire;
     bool reporting; /* The stream is open, and has not failed. */
     bool has_served, asked_head, offered_upgrade, responded, reusable;
-    bool closing; /* It has the last bytes of a tunnel or an upload to deliver first. */
+    bool closing;  /* It has the last bytes of a tunnel or an upload to deliver first. */
+    bool yielding; /* It is closing, and lets the backend close first. */
     struct deadline patience;
 };
 
-enum { FLUSH_PATIENCE_MS = 30000 };
+enum { FLUSH_PATIENCE_MS = 30000, YIELD_MS = 100 };
 
 static struct http1_session *session_of(struct stream *stream) {
     return CONTAINER_OF(stream, struct http1_session, wire.stream);
@@ -134,8 +136,17 @@ static size_t on_bulk(void *owner) {
     return length;
 }
 
+static void close_now(struct http1_session *self);
+
 static void on_end(void *owner, int error) {
     struct http1_session *self = owner;
+    if (self->yielding) {
+        if (self->session.sock->tls && !error)
+            deadline_set(&self->patience, 0); /* That may have been close_notify, with the FIN behind it. */
+        else
+            close_now(self);
+        return;
+    }
     if (!error && self->reporting && wire_ends_by_close(&self->wire)) {
         wire_report_end(&self->wire, NULL);
         if (self->wire.tunnel)
@@ -165,24 +176,49 @@ static void on_closed(void *owner) {
 }
 
 static void lose_patience(struct deadline *deadline) {
-    struct sock *sock = CONTAINER_OF(deadline, struct http1_session, patience)->session.sock;
-    if (sock_quiet_ms(sock) < FLUSH_PATIENCE_MS)
+    struct http1_session *self = CONTAINER_OF(deadline, struct http1_session, patience);
+    if (self->yielding)
+        close_now(self);
+    else if (sock_quiet_ms(self->session.sock) < FLUSH_PATIENCE_MS)
         deadline_set(deadline, FLUSH_PATIENCE_MS);
     else
+        sock_abort(self->session.sock);
+}
+
+static bool is_finished(const struct http1_session *self) {
+    return self->wire.sent_all && self->wire.parser.state == HTTP1_DONE;
+}
+
+static void close_now(struct http1_session *self) {
+    struct sock *sock = self->session.sock;
+    self->yielding = false;
+    if (self->wire.tunnel && !is_finished(self)) {
         sock_abort(sock);
+    } else if (is_finished(self) && (sock_unsent(sock) || sock->tls)) {
+        sock_shutdown(sock);
+        deadline_set(&self->patience, FLUSH_PATIENCE_MS);
+    } else {
+        sock_close(sock);
+    }
+}
+
+/* The side that closes first holds the TIME_WAIT. Here that takes up a local port for a minute, and at the
+ * backend none, so one that has said that it will close gets a moment, unless descriptors are scarce. */
+static bool should_yield(const struct http1_session *self) {
+    const struct sock *sock = self->session.sock;
+    return is_finished(self) && !self->wire.parser.keep_alive && !self->wire.tunnel && !sock_unsent(sock) &&
+           (sock->tls || !sock->input_ended) && loop_admits_descriptor(sock->fd + sock->fd / 4);
 }
 
 static void close_session(struct session *session) {
     struct http1_session *self = (struct http1_session *)session;
-    bool finished = self->wire.sent_all && self->wire.parser.state == HTTP1_DONE;
     self->closing = true;
-    if (self->wire.tunnel && !finished) {
-        sock_abort(session->sock);
-    } else if (finished && (sock_unsent(session->sock) || session->sock->tls)) {
-        sock_shutdown(session->sock);
-        deadline_set(&self->patience, FLUSH_PATIENCE_MS);
+    self->yielding = should_yield(self);
+    if (self->yielding) {
+        sock_pause(session->sock, false);
+        deadline_set(&self->patience, session->sock->input_ended ? 0 : YIELD_MS);
     } else {
-        sock_close(session->sock);
+        close_now(self);
     }
 }
 

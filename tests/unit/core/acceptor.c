@@ -46,8 +46,10 @@ static void give_up(struct deadline *deadline) {
 }
 
 START_TEST(an_acceptor_closes_while_clients_come) {
-    for (enum loop_driver driver = LOOP_LIBUV; driver <= LOOP_URING && loop_probe(driver) == 0; driver++) {
+    for (enum loop_driver driver = LOOP_LIBUV; driver <= LOOP_URING && loop_open(driver, 1024) == 0;
+         driver++) {
         int listener = new_socket(SOCK_NONBLOCK);
+        is_closed = false;
         address.v4 = (struct sockaddr_in){.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
         ck_assert_int_eq(bind(listener, &address.any, sizeof address.v4), 0);
         ck_assert_int_eq(listen(listener, 16), 0);
@@ -55,11 +57,9 @@ START_TEST(an_acceptor_closes_while_clients_come) {
         for (int i = 0; i < 12; i++)
             connect_client();
 
-        ck_assert_int_eq(loop_open(driver, 1024), 0);
         acceptor = (struct acceptor){.on_accept = on_accept, .on_closed = on_closed};
         closing.run = close_as_a_client_comes;
         patience.on_expiry = give_up;
-        is_closed = false;
         deadline_set(&patience, 20000);
         acceptor_open(&acceptor, listener);
         loop_run();
@@ -68,6 +68,7 @@ START_TEST(an_acceptor_closes_while_clients_come) {
         close(listener);
         ck_assert(is_closed);
     }
+    ck_assert(is_closed); /* At least one driver opened. */
 }
 END_TEST
 
