@@ -9,7 +9,7 @@ import pytest
 from h2.errors import ErrorCodes
 from hyperframe import frame
 
-from harness import Background, Gate, echo, endless, program_from, wait_for_stall, wait_until
+from harness import Background, Client, Gate, echo, endless, program_from, wait_for_stall, wait_until
 from harness.http2 import encode_fields
 from harness.site import http2_backend, http2_client, only
 
@@ -192,6 +192,75 @@ def opening(number, flags=("END_HEADERS", "END_STREAM")):
     return frame.HeadersFrame(number, b"\x82\x86\x84\x01\x01a", flags=flags).serialize()
 
 
+def frames_from(wire):
+    while not wire.ends():
+        found, length = frame.Frame.parse_frame_header(memoryview(wire.read_exactly(9)))
+        found.parse_body(memoryview(wire.read_exactly(length)))
+        yield found
+
+
+def next_frame(wire, *kinds):
+    for found in frames_from(wire):
+        if isinstance(found, kinds):
+            return found
+    raise ConnectionError(f"closed before any of {kinds}")
+
+
+@pytest.mark.parametrize("first, second", [(5, 3), (1, 1)], ids=["lower", "again"])
+def test_a_new_stream_without_a_higher_id_ends_the_connection(lab, io, first, second):
+    backend = lab.backend(lambda stream: stream.respond())
+    wire = lab.proxy([backend]).client(preamble=PREFACE + opening(first)).wire
+    while "END_STREAM" not in next_frame(wire, frame.HeadersFrame, frame.DataFrame).flags:
+        pass
+    wire.send(opening(second) + frame.PingFrame().serialize())
+    goaway = next_frame(wire, frame.GoAwayFrame, frame.PingFrame)
+    assert (goaway.error_code, goaway.last_stream_id) == (ErrorCodes.PROTOCOL_ERROR, first)
+    assert wire.ends() and len(backend.requests) == 1
+
+
+def test_trailers_that_cross_a_reset_do_not_end_the_connection(lab, io):
+    wire = lab.proxy([lab.backend()]).client(preamble=PREFACE).wire
+    wire.send(frame.HeadersFrame(3, b"\x82", flags=["END_HEADERS"]).serialize() + opening(7))
+    assert next_frame(wire, frame.RstStreamFrame).stream_id == 3
+    trailers = frame.HeadersFrame(3, b"\x90", flags=["END_HEADERS", "END_STREAM"])
+    wire.send(trailers.serialize() + frame.PingFrame().serialize())
+    assert isinstance(next_frame(wire, frame.GoAwayFrame, frame.PingFrame), frame.PingFrame)
+
+
+@pytest.mark.parametrize("tls, preface", [
+    ("+tls", b"GET / HTTP/1.1\r\nHost: a\r\n\r\n"), ("+tls", PREFACE.replace(b"SM", b"XX")),
+    ("", PREFACE.replace(b"SM", b"XX")),
+], ids=["HTTP/1 after ALPN", "wrong after ALPN", "wrong in the clear"])
+def test_a_bad_preface_gets_goaway(lab, io, pace, tls, preface):
+    proxy = lab.proxy([lab.backend()], protocol=f"http1{tls}")
+    wire = proxy.client(context=Client.tls_context(lab.authority, "h2"), dribble=pace).wire
+    wire.send(preface)
+    first, *_, last = frames_from(wire)
+    assert isinstance(first, frame.SettingsFrame) and last.error_code == ErrorCodes.PROTOCOL_ERROR
+
+
+@only(clients=["http2"], backends=["http2"], layers=[""])
+def test_the_never_indexed_mark_is_kept_in_both_directions(site):
+    fields, trailers = {"x-secret": "1", "x-plain": "2", "cookie": "long=" + "c" * 30}, {"x-sum": "3"}
+    secret = {"x-secret", "cookie", "x-sum"}
+
+    @site.serve
+    def answer(stream):
+        stream.read_body()
+        stream.never_indexed = marked
+        stream.start_response(fields=fields)
+        stream.send_end(trailers)
+
+    client = site.client()
+    for marked in secret | {":path", ":authority"}, set():
+        stream = client.prepare("POST", "/?token=1", fields)
+        stream.never_indexed = marked
+        stream.send_head(stream.request, end=False)
+        stream.send_end(trailers)
+        assert stream.read_response().never_indexed == marked & secret
+        assert site.seen.never_indexed - {"x-request-id"} == (marked and marked | {"x-forwarded-host"})
+
+
 FLOODS = {
     "resets": lambda: (opening(number) + frame.RstStreamFrame(number, ErrorCodes.CANCEL).serialize()
                        for number in range(1, 20_000, 2)),
@@ -226,20 +295,13 @@ def test_a_client_that_reads_its_resets_may_still_break_only_so_many_streams(lab
     proxy = lab.proxy([lab.black_hole()], {"health": False}, timeouts={"connect": "1m"})
     wire, broken = proxy.client(preamble=PREFACE).wire, 0
 
-    def read_through_ping():
-        while True:
-            found, length = frame.Frame.parse_frame_header(memoryview(wire.read_exactly(9)))
-            found.parse_body(memoryview(wire.read_exactly(length)))
-            if isinstance(found, (frame.PingFrame, frame.GoAwayFrame)):
-                return found
-
     with contextlib.suppress(ConnectionError):
         while broken < 3000:
             numbers = range(2 * broken + 1, 2 * broken + 101, 2)
             wire.send(b"".join(opening(number, ["END_HEADERS"]) + BREAKAGES[breakage](number).serialize()
                                for number in numbers) + frame.PingFrame().serialize())
             broken += len(numbers)
-            if isinstance(read_through_ping(), frame.GoAwayFrame):
+            if isinstance(next_frame(wire, frame.PingFrame, frame.GoAwayFrame), frame.GoAwayFrame):
                 break
     assert 1000 <= broken < 3000
     proxy.wait_for_log("breaks its streams too often")

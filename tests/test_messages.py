@@ -377,6 +377,27 @@ def test_blanks_around_a_value_are_not_part_of_it(site):
     assert (response.text, site.seen["Host"], site.seen["X-A"]) == ("x", "a", "v")
 
 
+@http1_backend
+def test_blanks_before_a_colon_are_removed_from_a_response(site):
+    site.serve(reply("HTTP/1.1 103 Hints\r\nLink : </a>\r\n\r\n"
+                     "HTTP/1.1 200 A : b\r\nX-Frame-Options : DENY\r\nX-A \t:b : c\r\nKeep-Alive : 1\r\n"
+                     "Transfer-Encoding: chunked\r\n\r\n7\r\na : b\r\n\r\n0\r\nSum : 1\r\n\r\n"))
+    client = site.client()
+    for _ in range(2):
+        response = client.get(fields={"TE": "trailers"})
+        assert (response["X-Frame-Options"], response["X-A"], response.text) == ("DENY", "b : c", "a : b\r\n")
+        assert response.interim[0]["Link"] == "</a>" and "Keep-Alive" not in response
+        assert [(name.lower(), value) for name, value in response.trailers] == [("sum", "1")]
+    assert len(site.backend.connections) == 1
+
+
+@http1_client
+def test_a_chunked_body_may_follow_an_offer_to_upgrade(site):
+    response = site.client().raw("PUT / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n"
+                                 "Transfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n")
+    assert response.text == "abc"
+
+
 @http1_client
 def test_hop_by_hop_fields_of_a_request_are_removed(site):
     hops = {"Connection": "close, X-Secret", "x-secret": "1", "Keep-Alive": "timeout=5", "TE": "gzip",

@@ -40,7 +40,8 @@ static size_t on_read(void *owner, struct slice input) {
         return read_proxy_header(client, input);
     if (client->state)
         start_tls(client, input.data[0]);
-    else if (slice_starts_with(input, http2_preface))
+    else if (slice_starts_with(input, http2_preface) ||
+             (client->sock->tls && tls_agreed_on_http2(client->sock->tls)))
         http2_serve(client);
     else if (!slice_starts_with(http2_preface, input))
         http1_serve(client);

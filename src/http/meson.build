@@ -12,6 +12,7 @@ core_sources += files(
   'client.c',
   'greeting.c',
   'http1/backend_side.c',
+  'http1/blanks.c',
   'http1/client_side.c',
   'http1/parser.c',
   'http1/wire.c',
@@ -26,4 +27,12 @@ core_sources += files(
   'proxy_protocol.c',
   'reply.c',
 )
-core_deps += [llhttp_dep, dependency('libnghttp2', version: '>=1.52')]
+
+# The limits on floods of resets and of CONTINUATION frames came in 1.57 and 1.61. Debian backports them.
+nghttp2_dep = dependency('libnghttp2', version: '>=1.52')
+foreach limit : ['nghttp2_option_set_stream_reset_rate_limit', 'nghttp2_option_set_max_continuations']
+  if not cc.has_header_symbol('nghttp2/nghttp2.h', limit, dependencies: nghttp2_dep)
+    error('this nghttp2 lacks', limit + '(); install its security updates, or version 1.61 or later')
+  endif
+endforeach
+core_deps += [llhttp_dep, nghttp2_dep]

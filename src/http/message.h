@@ -45,6 +45,7 @@ enum field_kind {
 struct field {
     struct slice name, value;
     enum field_kind kind;
+    bool never_indexed; /* HTTP/2 marked it as a secret, which no hop may compress (RFC 7541, 6.2.3). */
 };
 
 struct fields {
@@ -76,6 +77,7 @@ struct head {
     bool ends_later;           /* It has no body, yet its end does not come with it. */
     bool accepts_trailers;     /* The request said "TE: trailers". */
     bool wants_upload;         /* A response that is no success, but that must not stop the request's body. */
+    bool target_never_indexed; /* As a field may be. */
 };
 
 /* `name` is a token. */
@@ -83,7 +85,7 @@ enum field_kind field_kind_of(struct slice name);
 
 static inline void fields_add(struct fields *fields, struct slice name, struct slice value,
                               enum field_kind kind) {
-    fields->items[fields->count++] = (struct field){name, value, kind};
+    fields->items[fields->count++] = (struct field){.name = name, .value = value, .kind = kind};
 }
 
 /* Whether a field stays even if Connection names it: the message depends on it, or ringway sets it. */

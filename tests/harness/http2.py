@@ -10,6 +10,7 @@ import h2.events
 import h2.exceptions
 import h2.settings
 from h2.errors import ErrorCodes
+from hpack import HeaderTuple, NeverIndexedHeaderTuple
 
 from .message import Head, Malformed, Stream, Truncated, pairs
 from .waiting import PATIENCE_SECONDS
@@ -17,8 +18,13 @@ from .waiting import PATIENCE_SECONDS
 CONNECTION_WINDOW = 1 << 30
 
 
-def encode_fields(fields):
-    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs(fields)]
+def encode_fields(fields, never_indexed=()):
+    return [(NeverIndexedHeaderTuple if name in never_indexed else HeaderTuple)(
+        name.encode("latin-1"), value.encode("latin-1")) for name, value in pairs(fields)]
+
+
+def never_indexed_names(headers):
+    return {header[0].decode() for header in headers if not header.indexable}
 
 
 def lower_case(fields):
@@ -42,6 +48,7 @@ def headers_to_head(headers):
     pseudo = {name: value for name, value in fields if name.startswith(":")}
     head = Head(pseudo.get(":method"), pseudo.get(":path"), version="HTTP/2", fields=fields[len(pseudo):])
     head.scheme = pseudo.get(":scheme")
+    head.never_indexed = never_indexed_names(headers)
     if ":status" in pseudo:
         head.status = int(pseudo[":status"])
     if ":authority" in pseudo and "host" not in head:
@@ -144,6 +151,7 @@ class Http2Stream(Stream):
         self.events = collections.deque()
         self.reset_code = None
         self.owed = 0
+        self.never_indexed = ()  # The names of the fields to send with that mark.
 
     def _failure(self):
         if self.reset_code is not None:
@@ -162,7 +170,8 @@ class Http2Stream(Stream):
             if self.id is None:
                 self.id = library.get_next_available_stream_id()
                 self.connection.streams[self.id] = self
-            library.send_headers(self.id, encode_fields(head_to_headers(head, self.scheme)), end_stream=end)
+            headers = encode_fields(head_to_headers(head, self.scheme), self.never_indexed)
+            library.send_headers(self.id, headers, end_stream=end)
 
     def window(self):
         with self._sending() as library:
@@ -180,7 +189,8 @@ class Http2Stream(Stream):
     def send_end(self, trailers=()):
         with self._sending() as library:
             if trailers:
-                library.send_headers(self.id, encode_fields(lower_case(trailers)), end_stream=True)
+                headers = encode_fields(lower_case(trailers), self.never_indexed)
+                library.send_headers(self.id, headers, end_stream=True)
             else:
                 library.end_stream(self.id)
 
@@ -215,6 +225,7 @@ class Http2Stream(Stream):
                 self.received.complete = True
             elif isinstance(event, h2.events.TrailersReceived):
                 self.received.trailers = decode_fields(event.headers)
+                self.received.never_indexed |= never_indexed_names(event.headers)
             elif event.data:
                 self._give_back(event.flow_controlled_length)
                 return event.data

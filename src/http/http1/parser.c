@@ -1,10 +1,14 @@
 /* llhttp reads fields and chunks. The first line is read here, because llhttp refuses methods that it does
  * not know and targets that are not ASCII, and accepts protocols that are not HTTP/1: it starts every message
- * from the state that a stand-in line left it in. Then the head is checked for what llhttp lets through. */
+ * from the state that a stand-in line left it in. Then the head is checked for what llhttp lets through.
+ *
+ * llhttp has no call to copy that state, or to read `flags` or a chunk's `content_length`.
+ * tests/unit/core/llhttp.c fails on a version in which those work differently. */
 #include "http/http1/parser.h"
 
 #include <pthread.h>
 
+#include "http/http1/blanks.h"
 #include "http/reply.h"
 
 enum { CONNECTION_OPTIONS_MAX = 64 };
@@ -35,7 +39,6 @@ static int on_field_value(llhttp_t *llhttp, const char *at, size_t length) {
 }
 
 static int pause_parsing(llhttp_t *llhttp) {
-    llhttp->upgrade = false; /* Or it would take what follows for another protocol. */
     return HPE_PAUSED;
 }
 
@@ -282,7 +285,7 @@ static bool read_absolute_target(struct http1_piece *piece) {
     if (!head->target.length && slice_equals(head->method, SLICE("OPTIONS"))) {
         head->target = SLICE("*");
     } else if (!slice_starts_with(head->target, SLICE("/"))) {
-        char *rooted = piece->target_room;
+        char *rooted = piece->text_room;
         head->target = slice_between(rooted, put_slice(put_slice(rooted, SLICE("/")), head->target));
     }
     struct field *host = (struct field *)fields_find(head->fields, FIELD_HOST);
@@ -328,10 +331,24 @@ static void read_request_head(struct http1_parser *parser, struct slice input, s
     start_body(parser, true, piece);
 }
 
+/* Gives a response's head that was refused a second chance, so that a sound one costs nothing more. */
+static bool reread_without_blanks(struct http1_parser *parser, struct slice input,
+                                  struct http1_piece *piece) {
+    size_t removed = copy_without_blanks(slice_first(input, HEAD_MAX_BYTES), piece->text_room, &input);
+    if (!removed)
+        return false;
+    http1_parser_reset(parser);
+    piece->kind = HTTP1_NOTHING;
+    bool whole = read_head(parser, input, read_status_line, piece);
+    piece->used += removed;
+    return whole;
+}
+
 static void read_response_head(struct http1_parser *parser, struct slice input, bool answers_head,
                                struct http1_piece *piece) {
     struct head *head = &piece->head;
-    if (!read_head(parser, input, read_status_line, piece))
+    if (!read_head(parser, input, read_status_line, piece) &&
+        (piece->kind != HTTP1_FAULT || !reread_without_blanks(parser, input, piece)))
         return;
     struct survey survey = survey_fields(head);
     if (!read_framing(parser, &survey, piece))
@@ -393,6 +410,16 @@ static void read_body(struct http1_parser *parser, struct slice input, struct ht
     }
 }
 
+static void read_response_trailers(struct http1_parser *parser, struct slice input,
+                                   struct http1_piece *piece) {
+    input = slice_first(input, HEAD_MAX_BYTES);
+    size_t removed = has_empty_line(parser, input) ? copy_without_blanks(input, piece->text_room, &input) : 0;
+    if (removed)
+        parser->searched = 0;
+    read_body(parser, input, piece);
+    piece->used += removed;
+}
+
 void http1_parse_request(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
     piece->kind = HTTP1_NOTHING;
     piece->used = 0;
@@ -408,6 +435,8 @@ void http1_parse_response(struct http1_parser *parser, struct slice input, bool 
     piece->used = 0;
     if (parser->state == HTTP1_IN_HEAD)
         read_response_head(parser, input, answers_head, piece);
+    else if (parser->state == HTTP1_IN_TRAILERS)
+        read_response_trailers(parser, input, piece);
     else
         read_body(parser, input, piece);
 }

@@ -26,7 +26,7 @@ struct http1_parser {
     llhttp_t llhttp;
 };
 
-/* What one call found. Its slices point into the input. */
+/* What one call found. Its slices point into the input, or into its own `text_room`. */
 struct http1_piece {
     enum { HTTP1_NOTHING, HTTP1_HEAD, HTTP1_DATA, HTTP1_TRAILERS, HTTP1_FAULT } kind;
     size_t used;
@@ -34,7 +34,7 @@ struct http1_piece {
     struct slice data;
     struct failure fault;
     struct field field_room[HEAD_FIELD_ROOM];
-    char target_room[HEAD_MAX_BYTES];
+    char text_room[HEAD_MAX_BYTES]; /* For a target or fields that had to be rewritten. */
 };
 
 static inline void http1_parser_reset(struct http1_parser *parser) {

@@ -14,7 +14,8 @@ enum {
     UPLOAD_GRACE_MS = 500,
     /* A peer that provokes this many frames without reading them is not making requests. */
     QUEUED_FRAMES_MAX = 2048,
-    /* A client may break streams as fast as nghttp2 lets it reset them: 1,000 at once, and 33 a second. */
+    CONTINUATIONS_MAX = 8,
+    /* A client may reset 1,000 streams at once and 33 a second, and break as many. */
     FAULTS_AT_ONCE = 1000,
     FAULT_FORGIVEN_MS = 30,
 };
@@ -269,6 +270,7 @@ void http2_finish(struct http2_connection *connection, enum cause cause, const c
 static void flush(struct task *task) {
     struct http2_connection *connection = CONTAINER_OF(task, struct http2_connection, flush);
     ssize_t length = 1;
+    connection->has_flushed |= !sock_is_congested(connection->sock);
     while (length > 0 && !sock_is_congested(connection->sock)) {
         const uint8_t *bytes;
         length = nghttp2_session_mem_send(connection->nghttp2, &bytes);
@@ -285,6 +287,15 @@ static void flush(struct task *task) {
 
 /* ---- Receiving ---- */
 
+static int on_frame_begun(nghttp2_session *nghttp2, const nghttp2_frame_hd *header, void *context) {
+    struct http2_connection *connection = context;
+    int32_t id = header->stream_id;
+    if (header->type == NGHTTP2_HEADERS && connection->side->faces_client && id % 2 &&
+        (id > connection->ids.highest || !find_stream(connection, id)))
+        connection->has_bad_id |= !stream_ids_admit(&connection->ids, id);
+    return 0;
+}
+
 static int on_head_begun(nghttp2_session *nghttp2, const nghttp2_frame *frame, void *context) {
     struct http2_connection *connection = context;
     field_block_clear(&connection->block);
@@ -292,7 +303,7 @@ static int on_head_begun(nghttp2_session *nghttp2, const nghttp2_frame *frame, v
         struct http2_stream *stream = http2_stream_new(connection);
         stream->id = frame->hd.stream_id;
         nghttp2_session_set_stream_user_data(nghttp2, stream->id, stream);
-        connection->arriving_id = stream->id;
+        connection->arriving_id = connection->ids.highest_opened = stream->id;
     }
     struct http2_stream *stream = find_stream(connection, frame->hd.stream_id);
     if (stream)
@@ -305,7 +316,7 @@ static int on_field(nghttp2_session *nghttp2, const nghttp2_frame *frame, const 
                     void *context) {
     struct http2_connection *connection = context;
     field_block_add(&connection->block, (struct slice){(const char *)name, name_length},
-                    (struct slice){(const char *)value, value_length});
+                    (struct slice){(const char *)value, value_length}, flags & NGHTTP2_NV_FLAG_NO_INDEX);
     return 0;
 }
 
@@ -375,6 +386,8 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t code,
         connection->arriving_id = 0;
     if (!stream)
         return 0;
+    if (!stream->received_all)
+        connection->ids.highest_cut_short = LARGER(connection->ids.highest_cut_short, id);
     bool refused = code == NGHTTP2_REFUSED_STREAM && !stream->received_any;
     lose_stream(stream, &(struct failure){
                             .cause = stream->fault ? CAUSE_MALFORMED : CAUSE_CLOSED,
@@ -388,14 +401,33 @@ static int on_stream_closed(nghttp2_session *nghttp2, int32_t id, uint32_t code,
     return 0;
 }
 
+/* Tells the peer why the connection ends, without nghttp2, which may not be used after a fatal error. */
+static void refuse_peer(struct http2_connection *connection, uint32_t code, const char *reason) {
+    static const uint8_t settings[FRAME_HEADER_SIZE] = {[3] = NGHTTP2_SETTINGS};
+    static const uint8_t goaway[FRAME_HEADER_SIZE] = {[2] = 8, [3] = NGHTTP2_GOAWAY};
+    const uint32_t payload[] = {htonl((uint32_t)connection->ids.highest_opened), htonl(code)};
+    struct buffer *queue = sock_queue(connection->sock);
+    if (!connection->has_flushed && connection->side->faces_client) /* A server's first frame must be this. */
+        buffer_append(queue, (struct slice){(const char *)settings, sizeof settings});
+    if (connection->has_flushed || connection->side->faces_client) {
+        buffer_append(queue, (struct slice){(const char *)goaway, sizeof goaway});
+        buffer_append(queue, (struct slice){(const char *)payload, sizeof payload});
+    }
+    http2_finish(connection, CAUSE_MALFORMED, reason);
+}
+
 void http2_receive(struct http2_connection *connection, struct slice input) {
     if (connection->finished)
         return;
     ssize_t result = nghttp2_session_mem_recv(connection->nghttp2, (const uint8_t *)input.data, input.length);
+    bool is_flood = result == NGHTTP2_ERR_FLOODED || result == NGHTTP2_ERR_TOO_MANY_CONTINUATIONS;
     if (result < 0)
-        http2_finish(connection, CAUSE_MALFORMED, nghttp2_strerror((int)result));
+        refuse_peer(connection, is_flood ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_PROTOCOL_ERROR,
+                    nghttp2_strerror((int)result));
+    else if (connection->has_bad_id)
+        refuse_peer(connection, NGHTTP2_PROTOCOL_ERROR, "a new stream's id is not above the earlier ones");
     else if (nghttp2_session_get_outbound_queue_size(connection->nghttp2) > QUEUED_FRAMES_MAX)
-        http2_finish(connection, CAUSE_MALFORMED, "the peer provokes frames and does not read them");
+        refuse_peer(connection, NGHTTP2_ENHANCE_YOUR_CALM, "the peer provokes frames and does not read them");
     else
         http2_flush_soon(connection);
 }
@@ -408,6 +440,7 @@ static nghttp2_option *options;
 static void configure_nghttp2(void) {
     nghttp2_session_callbacks_new(&callbacks);
     nghttp2_session_callbacks_set_on_begin_headers_callback(memory_check(callbacks), on_head_begun);
+    nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_frame_begun);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_field);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_data);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
@@ -420,6 +453,9 @@ static void configure_nghttp2(void) {
     nghttp2_option_new(&options);
     nghttp2_option_set_no_auto_window_update(memory_check(options), 1);
     nghttp2_option_set_no_closed_streams(options, 1);
+    /* Naming these keeps the program from running with a library that lacks them. */
+    nghttp2_option_set_stream_reset_rate_limit(options, FAULTS_AT_ONCE, 1000 / FAULT_FORGIVEN_MS);
+    nghttp2_option_set_max_continuations(options, CONTINUATIONS_MAX);
     nghttp2_option_set_max_send_header_block_length(options, (size_t)4 * HEAD_MAX_BYTES);
 }
 

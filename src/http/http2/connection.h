@@ -6,6 +6,7 @@
 
 #include "base/deadline.h"
 #include "http/http2/heads.h"
+#include "http/http2/stream_ids.h"
 #include "io/loop.h"
 #include "io/sock.h"
 
@@ -53,11 +54,12 @@ struct http2_connection {
     struct list streams;
     uint32_t stream_count, owned_count;
     struct field_block block;
+    struct stream_ids ids;       /* Of a client. */
     int32_t arriving_id;         /* Of the request whose head is partly here, or 0. */
     uint64_t sent_at_ms;         /* When data last left. */
     uint64_t faults_forgiven_ms; /* When the streams that the peer has broken so far no longer count. */
     const char *fault;
-    bool has_settings, has_served, finished;
+    bool has_settings, has_served, has_flushed, has_bad_id, finished;
 };
 
 void http2_connection_open(struct http2_connection *connection, const struct http2_side *side,

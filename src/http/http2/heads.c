@@ -3,15 +3,17 @@
 #include "base/block.h"
 #include "http/reply.h"
 
-struct lengths {
-    uint32_t name, value;
+struct prefix {
+    uint32_t name_length;
+    uint16_t value_length; /* A longer value would make the block too large. */
+    uint16_t never_indexed;
 };
 
 bool field_block_is_too_large(const struct field_block *block) {
     return block->bytes > HEAD_MAX_BYTES || block->count > HEAD_MAX_FIELDS;
 }
 
-void field_block_add(struct field_block *block, struct slice name, struct slice value) {
+void field_block_add(struct field_block *block, struct slice name, struct slice value, bool never_indexed) {
     bool is_cookie = slice_equals(name, SLICE("cookie"));
     bool is_later_cookie = is_cookie && buffer_length(&block->cookies);
     block->bytes += (is_later_cookie ? 2 : name.length + 4) + value.length;
@@ -21,11 +23,12 @@ void field_block_add(struct field_block *block, struct slice name, struct slice 
     if (is_cookie) {
         buffer_append(&block->cookies, is_later_cookie ? SLICE("; ") : SLICE_EMPTY);
         buffer_append(&block->cookies, value);
+        block->cookies_never_indexed |= never_indexed;
         return;
     }
-    struct lengths lengths = {(uint32_t)name.length, (uint32_t)value.length};
-    char *out = buffer_reserve(&block->text, sizeof lengths + name.length + value.length);
-    out = put_slice(out, (struct slice){(const char *)&lengths, sizeof lengths});
+    struct prefix prefix = {(uint32_t)name.length, (uint16_t)value.length, never_indexed};
+    char *out = buffer_reserve(&block->text, sizeof prefix + name.length + value.length);
+    out = put_slice(out, (struct slice){(const char *)&prefix, sizeof prefix});
     buffer_commit(&block->text, put_slice(put_slice(out, name), value));
 }
 
@@ -33,19 +36,22 @@ void field_block_clear(struct field_block *block) {
     buffer_clear(&block->text);
     buffer_clear(&block->cookies);
     block->count = block->bytes = 0;
+    block->cookies_never_indexed = false;
 }
 
-static void read_pseudo_field(struct head *head, struct slice name, struct slice value) {
+static void read_pseudo_field(struct head *head, struct slice name, struct slice value, bool never_indexed) {
     uint64_t status;
     if (slice_equals(name, SLICE(":method"))) {
         head->method = value;
     } else if (slice_equals(name, SLICE(":path"))) {
         head->target = value;
+        head->target_never_indexed = never_indexed;
     } else if (slice_equals(name, SLICE(":status")) && slice_to_number(value, &status)) {
         head->status = (unsigned)status;
     } else if (slice_equals(name, SLICE(":authority"))) {
         head->host = value;
-        fields_add(&head->fields, SLICE("host"), value, FIELD_HOST);
+        head->fields.items[head->fields.count++] =
+            (struct field){SLICE("host"), value, FIELD_HOST, never_indexed};
     }
 }
 
@@ -56,25 +62,27 @@ static bool read_fields(const struct field_block *block, struct head *head) {
     head->host = SLICE_EMPTY;
     head->text = buffer_bytes(&block->text);
     for (struct slice rest = buffer_bytes(&block->text); rest.length;) {
-        struct lengths lengths;
-        memcpy(&lengths, rest.data, sizeof lengths);
-        struct slice name = {rest.data + sizeof lengths, lengths.name},
-                     value = {slice_end(name), lengths.value};
+        struct prefix prefix;
+        memcpy(&prefix, rest.data, sizeof prefix);
+        struct slice name = {rest.data + sizeof prefix, prefix.name_length},
+                     value = {slice_end(name), prefix.value_length};
         rest = slice_between(slice_end(value), slice_end(rest));
 
         enum field_kind kind = field_kind_of(name);
         if (name.data[0] == ':') {
-            read_pseudo_field(head, name, value);
+            read_pseudo_field(head, name, value, prefix.never_indexed);
         } else if (kind == FIELD_HOST && head->host.length) {
             consistent &= slice_equals_nocase(head->host, value);
         } else {
             head->host = kind == FIELD_HOST ? value : head->host;
             head->accepts_trailers |= kind == FIELD_TE;
-            fields_add(&head->fields, name, value, kind);
+            head->fields.items[head->fields.count++] =
+                (struct field){name, value, kind, prefix.never_indexed};
         }
     }
     if (buffer_length(&block->cookies))
-        fields_add(&head->fields, SLICE("cookie"), buffer_bytes(&block->cookies), FIELD_COOKIE);
+        head->fields.items[head->fields.count++] = (struct field){
+            SLICE("cookie"), buffer_bytes(&block->cookies), FIELD_COOKIE, block->cookies_never_indexed};
     return consistent;
 }
 
@@ -143,12 +151,23 @@ static void add(struct field_list *list, struct slice name, struct slice value) 
         (nghttp2_nv){(uint8_t *)name.data, (uint8_t *)value.data, name.length, value.length, 0};
 }
 
-static void add_fields(struct field_list *list, struct fields fields, bool with_host) {
-    for (const struct field *field = fields.items; field < fields.items + fields.count; field++) {
-        if (with_host || field->kind != FIELD_HOST)
-            add(list, field->name, field->value);
-        if (field->kind == FIELD_REQUEST_ID) /* It never repeats, and would push out fields that do. */
-            list->items[list->count - 1].flags = NGHTTP2_NV_FLAG_NO_INDEX;
+static void mark(nghttp2_nv *item, bool never_indexed) {
+    item->flags = never_indexed ? NGHTTP2_NV_FLAG_NO_INDEX : NGHTTP2_NV_FLAG_NONE;
+}
+
+/* A request's `authority` stands for its Host, and X-Forwarded-Host repeats it. */
+static void add_fields(struct field_list *list, struct fields fields, nghttp2_nv *authority) {
+    for (size_t i = 0; i < fields.count; i++) {
+        const struct field *field = &fields.items[i];
+        if (authority && field->kind == FIELD_HOST) {
+            mark(authority, field->never_indexed);
+            continue;
+        }
+        add(list, field->name, field->value);
+        /* A request's id never repeats, and would push out fields that do. */
+        if (field->never_indexed || field->kind == FIELD_REQUEST_ID ||
+            (field->kind == FIELD_FORWARDED_HOST && authority && authority->flags))
+            mark(&list->items[list->count - 1], true);
     }
 }
 
@@ -156,9 +175,11 @@ void field_list_for_request(struct field_list *list, const struct head *head, bo
     start_list(list, head->fields);
     add(list, SLICE(":method"), head->method);
     add(list, SLICE(":scheme"), secure ? SLICE("https") : SLICE("http"));
+    nghttp2_nv *authority = &list->items[list->count];
     add(list, SLICE(":authority"), head->host);
     add(list, SLICE(":path"), head->target);
-    add_fields(list, head->fields, false);
+    mark(&list->items[list->count - 1], head->target_never_indexed);
+    add_fields(list, head->fields, authority);
     if (head->accepts_trailers)
         add(list, SLICE("te"), SLICE("trailers"));
 }
@@ -166,12 +187,12 @@ void field_list_for_request(struct field_list *list, const struct head *head, bo
 void field_list_for_response(struct field_list *list, const struct head *head) {
     start_list(list, head->fields);
     add(list, SLICE(":status"), slice_between(list->digits, put_decimal(list->digits, head->status)));
-    add_fields(list, head->fields, true);
+    add_fields(list, head->fields, NULL);
 }
 
 void field_list_for_trailers(struct field_list *list, struct fields trailers) {
     start_list(list, trailers);
-    add_fields(list, trailers, true);
+    add_fields(list, trailers, NULL);
 }
 
 void field_list_free(struct field_list *list) {

@@ -8,13 +8,14 @@
 
 /* The fields of the head that is arriving. A zeroed one is empty. */
 struct field_block {
-    struct buffer text;    /* For each field, two lengths and then its name and value. */
+    struct buffer text;    /* For each field, a prefix and then its name and value. */
     struct buffer cookies; /* Joined, as HTTP/1 wants them. */
     size_t count, bytes;
+    bool cookies_never_indexed; /* Any one of them is. */
 };
 
 /* Past the limits of a head, a field is only counted. */
-void field_block_add(struct field_block *block, struct slice name, struct slice value);
+void field_block_add(struct field_block *block, struct slice name, struct slice value, bool never_indexed);
 bool field_block_is_too_large(const struct field_block *block);
 void field_block_clear(struct field_block *block);
 
