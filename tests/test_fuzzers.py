@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import hpack
 import pytest
 
 from harness.ringway import program_from
@@ -21,9 +22,49 @@ RESPONSES = [
     b"HTTP/1.0 404 Gone\r\nConnection: keep-alive\r\n\r\nuntil the end",
     b"HTTP/1.1 101 Yes\r\nConnection: upgrade\r\nUpgrade: tcp\r\n\r\n",
     b"HTTP/1.1 204 None\r\nContent-Length: 5\r\n\r\n",
+    b"HTTP/1.1 200 OK\r\nA : 1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nSum\t: 1\r\n\r\n",
+]
+CLIENT, BACKEND = 0, 1
+DATA, HEADERS, RST_STREAM, SETTINGS, PING, GOAWAY, WINDOW_UPDATE, CONTINUATION = 0, 1, 3, 4, 6, 7, 8, 9
+END_STREAM, END_HEADERS = 1, 4
+SEND_FRAME, SEND_IN_BULK, TOGGLE_READING, CLOSE_STREAM, DRAIN = 0, 2, 3, 5, 6
+
+
+def step(peer, *frame, payload=b"", action=SEND_FRAME):
+    """One step of a script for fuzz/http2.c. A frame is its type, flags and stream."""
+    return bytes([2 * action + peer, len(frame) + len(payload), *frame]) + payload
+
+
+def head(peer, stream, fields, flags=END_HEADERS):
+    return step(peer, HEADERS, flags, stream, payload=hpack.Encoder().encode(fields, huffman=False))
+
+
+def request(stream, method, *fields, flags=END_HEADERS):
+    pseudo = [(":method", method), (":scheme", "http"), (":authority", "a.b"), (":path", "/a?b")]
+    return head(CLIENT, stream, [*pseudo, *fields], flags)
+
+
+WHOLE = END_HEADERS | END_STREAM
+GREETINGS = step(CLIENT, SETTINGS, 0, 0) + step(BACKEND, SETTINGS, 0, 0, payload=b"\0\3\0\0\0\4")
+CONVERSATIONS = [
+    request(1, "GET", ("cookie", "a=1", True), ("cookie", "b=2"), ("host", "a.b"), flags=WHOLE)
+    + head(BACKEND, 1, [(":status", "103")]) + head(BACKEND, 1, [(":status", "200"), ("content-length", "2")])
+    + step(BACKEND, DATA, END_STREAM, 1, payload=b"ok"),
+    request(1, "POST", ("te", "trailers"), ("trailer", "sum"), ("content-length", "3"))
+    + step(CLIENT, DATA, 0, 1, payload=b"abc") + head(CLIENT, 1, [("sum", "1")], WHOLE)
+    + head(BACKEND, 1, [(":status", "200")]) + head(BACKEND, 1, [("grpc-status", "0")], WHOLE),
+    request(1, "HEAD", flags=END_STREAM) + step(CLIENT, CONTINUATION, END_HEADERS, 1)
+    + head(BACKEND, 1, [(":status", "204"), ("content-length", "0")], WHOLE) + step(CLIENT, action=DRAIN),
+    request(1, "PUT") + request(5, "OPTIONS") + step(BACKEND, RST_STREAM, 0, 1, payload=b"\0\0\0\7")
+    + step(CLIENT, action=CLOSE_STREAM) + step(BACKEND, GOAWAY, 0, 0, payload=bytes(8)),
+    request(1, "PUT") + step(BACKEND, action=TOGGLE_READING)
+    + 8 * step(CLIENT, DATA, 0, 1, action=SEND_IN_BULK)
+    + step(BACKEND, action=TOGGLE_READING) + step(BACKEND, WINDOW_UPDATE, 0, 1, payload=b"\0\1\0\0")
+    + step(CLIENT, PING, 0, 0, payload=bytes(8)),
 ]
 SEEDS = {
     "http1": [b"\0\0" + each for each in REQUESTS] + [b"\1\2" + each for each in RESPONSES],
+    "http2": [GREETINGS + each for each in CONVERSATIONS],
     "key": REQUESTS,
     "proxy_header": [
         b"PROXY TCP4 1.2.3.4 5.6.7.8 1 2\r\nGET", b"PROXY TCP6 ::1 fd00::2 1 2\r\n", b"PROXY UNKNOWN\r\n",
