@@ -16,12 +16,20 @@ from harness.site import Site, pairs_of  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the costly tests at their full size")
     parser.addoption("--seed", type=int, default=1, help="the seed of the chaos test")
+    parser.addoption("--only-io-uring", action="store_true",
+                     help="run just the cases for io_uring, and fail them if the kernel refuses it")
 
 
 def pytest_configure():
     os.environ["PATH"] += ":/usr/sbin"
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--only-io-uring"):
+        items[:] = [item for item in items
+                    if hasattr(item, "callspec") and item.callspec.params.get("io") == "io_uring"]
 
 
 def pytest_runtest_setup(item):
@@ -42,7 +50,8 @@ def kernel_permits_io_uring():
 def io(request):
     """Runs a test once on each I/O back end. `lab` follows it."""
     if request.param == "io_uring" and not kernel_permits_io_uring():
-        pytest.skip("this kernel refuses io_uring")
+        give_up = pytest.fail if request.config.getoption("--only-io-uring") else pytest.skip
+        give_up("this kernel refuses io_uring")
     return request.param
 
 
