@@ -138,7 +138,7 @@ def test_srv_keeps_a_healthy_backend_for_some_answers(lab, dns):
     spare = dns.records.pop("d.test")
     dns.restart()
     proxy = follow(lab, dns.options, pool=UNPROBED, resolvers=dns.resolvers)
-    wait_for_names(proxy, a, b, c)
+    proxy.wait_for_state(a, "up")
 
     def swap():
         del dns.records["a.test"]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import wait_until
+from harness import Authority, wait_until
 from harness.ringway import program_from
 
 from .scenario import follow, secret_is_hidden, source, wait_for_source
@@ -92,6 +92,14 @@ def test_a_refusal_gives_the_servers_reason_as_one_short_line(lab):
         registry.handler = answer(status, body)
         error = wait_for_source(proxy, "failing", f"HTTP status {status}")["last_error"]
         assert error.endswith(f"endpointslices{shown}")
+
+
+def test_an_intermediate_in_ca_is_trusted_as_on_a_pool(lab):
+    issuer, backend = Authority(lab.folder, lab.authority), lab.backend()
+    registry = lab.backend(answer(200, json.dumps(listing("consul", backend))), protocol="http1+tls",
+                           certificate=issuer.issue())
+    options = {"type": "consul", "service": "web", "address": f"https://{registry.address}"}
+    wait_for_source(follow(lab, {**options, "tls": {"ca": issuer.path}}), "ok")
 
 
 def test_memory_stays_flat_over_many_large_replies(lab):
