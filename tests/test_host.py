@@ -96,7 +96,7 @@ def test_a_backend_goes_down_though_ipv6_is_off_but_not_for_lack_of_ports(lab, i
         client.send_request()
     never_closes.handler.wait_for(2)
     assert [client.get().status for _ in range(5)] == [503] * 5
-    set_sysctl("net.ipv4.ip_local_port_range", "40000 50000")
+    set_sysctl("net.ipv4.ip_local_port_range", "40000 50001")
     assert not proxy.log_lines("is down")
     never_closes.handler.open()
 

@@ -7,7 +7,7 @@ source scripts/lib/releases.sh
 # shellcheck disable=SC2034  # scripts/test installs them.
 KERNEL_PACKAGES=(busybox-static cpio qemu-system-x86 xz-utils)
 
-# fetch_kernel CODENAME FOLDER: leaves vmlinuz there, and under root/ the modules that reach the host's files.
+# fetch_kernel CODENAME FOLDER: leaves vmlinuz there, and under root/ the modules that guest-init loads.
 fetch_kernel() (
     local folder=$2 state package
     state=$(mktemp -d)
@@ -20,7 +20,8 @@ fetch_kernel() (
 
     local modules=$folder/root/lib/modules/${package#linux-image-}
     mkdir -p "$modules"
-    find "$state/files" -regextype posix-extended -regex '.*/(virtio|9p|netfs|fscache)/[^/]*\.ko(\.xz)?' \
+    find "$state/files" -regextype posix-extended \
+        -regex '.*/((virtio|9p|netfs|fscache)/[^/]*|nf_tables|nfnetlink|[^/]*crc32c[^/]*)\.ko(\.xz)?' \
         -exec cp -t "$modules" {} +
     find "$modules" -name '*.xz' -exec unxz --force {} +
     cp "$state"/files/boot/vmlinuz-* "$folder/vmlinuz"
