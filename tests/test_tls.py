@@ -68,6 +68,7 @@ def test_the_server_name_chooses_the_certificate(lab):
     lenient.check_hostname = False
     for name in (None, "unknown.test", "site.test", "a.b.site.test"):
         assert presented(proxy, context=lenient, server_name=name) == "first.test"
+    assert presented(proxy, context=lenient, server_name="alias.test.") == "exact.site.test"
 
 
 @pytest.mark.parametrize("kinds", [("rsa", "ecdsa"), ("ecdsa", "rsa")], ids="-".join)
@@ -182,6 +183,7 @@ def test_the_systems_roots_are_the_default(lab):
 
 @pytest.mark.parametrize("host, server_name, expected", [
     ("127.0.0.1", "origin.test", "origin.test"), ("localhost", None, "localhost"), ("127.0.0.1", None, None),
+    ("127.0.0.1", "origin.test.", "origin.test"),
 ])
 def test_the_name_sent_to_a_backend_is_the_one_verified(lab, host, server_name, expected):
     backend = lab.backend(protocol="http1+tls", certificate=lab.authority.issue(expected or host))

@@ -337,7 +337,7 @@ static void on_connect(void *owner, int error) {
     struct connection *connection = owner;
     struct endpoint *endpoint = connection->endpoint;
     struct sock *sock = connection->sock;
-    if (error == EMFILE && connection->waiter_count && connection->mode != DIAL_PROBE) {
+    if (error == EMFILE && connection->waiter_count && connection->mode != DIAL_ALONE) {
         starve(connection);
     } else if ((error == ENETUNREACH || error == EAFNOSUPPORT) && connection->failure.detail) {
         try_next_socket_or_give_up(connection); /* This family is off here, and the other has said more. */

@@ -5,6 +5,8 @@
 #include <openssl/x509v3.h>
 #include <pthread.h>
 
+#include "base/syntax.h"
+
 enum {
     RECORD_SIZE = 16 * KIB,
     RECORD_OVERHEAD = 64,
@@ -82,9 +84,11 @@ struct tls *tls_connect(struct tls_context *context, const char *name, enum prot
     struct slice offer = protocol == PROTOCOL_HTTP2 ? SLICE("\x02h2") : SLICE("\x08http/1.1");
     SSL_set_alpn_protos(tls->ssl, (const unsigned char *)offer.data, (unsigned)offer.length);
     if (!X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls->ssl), name)) {
-        SSL_set_tlsext_host_name(tls->ssl, name);
+        char host[ADDRESS_TEXT_SIZE];
+        slice_to_text(host, sizeof host, without_final_dot(slice_of(name)));
+        SSL_set_tlsext_host_name(tls->ssl, host);
         SSL_set_hostflags(tls->ssl, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
-        SSL_set1_host(tls->ssl, name);
+        SSL_set1_host(tls->ssl, host);
     }
     if (ticket)
         SSL_set_session(tls->ssl, (SSL_SESSION *)ticket);

@@ -6,6 +6,7 @@
 #include <xxhash.h>
 
 #include "base/digest.h"
+#include "base/syntax.h"
 #include "io/trust.h"
 
 enum { EXPIRY_WARNING_DAYS = 14, HOSTNAME_MAX = 255 };
@@ -135,7 +136,7 @@ static int choose_site(SSL *ssl, int *alert, void *argument) {
     if (!asked || context->site_count == 1)
         return SSL_TLSEXT_ERR_OK;
     char name[HOSTNAME_MAX];
-    size_t length = strnlen(asked, sizeof name);
+    size_t length = without_final_dot((struct slice){asked, strnlen(asked, sizeof name)}).length;
     put_lower(name, (struct slice){asked, length});
 
     const struct served_name *found = find_name(context, (struct slice){name, length});
