@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "proxy/json_repair.h"
+#include "route/json_repair.h"
 
 static void replace_nuls(char *text, size_t length) {
     for (size_t i = 0; i < length; i += text[i] == '\\' ? 2 : 1)
