@@ -111,8 +111,10 @@ static bool needs_no_escape(int byte) {
 }
 
 static struct slice skip_parameters(struct slice rest) {
-    const char *slash = rest.length && rest.data[0] == ';' ? memchr(rest.data, '/', rest.length) : rest.data;
-    return slice_between(slash ? slash : slice_end(rest), slice_end(rest));
+    if (!slice_starts_with(rest, SLICE(";")))
+        return rest;
+    struct slice whole = rest;
+    return slice_after(whole, slice_split(&rest, '/').length);
 }
 
 char *put_normal_path(char *out, struct slice resolved) {

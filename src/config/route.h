@@ -79,7 +79,7 @@ struct destination {
     struct timeouts_config timeouts; /* The pool's, with the route's overrides. */
 };
 
-enum action { ACTION_FORWARD, ACTION_REDIRECT, ACTION_RESPOND };
+enum route_action { ACTION_FORWARD, ACTION_REDIRECT, ACTION_RESPOND };
 
 struct route_config {
     const char *name;
@@ -100,7 +100,7 @@ struct route_config {
     struct edits_config request_headers, response_headers;
     page_list error_pages;
 
-    enum action action;
+    enum route_action action;
     CONFIG_LIST(struct destination) destinations;
     struct redirect_config redirect;
     struct respond_config respond;

@@ -250,7 +250,7 @@ static void describe_action(json_t *answer, const struct routing *routing, const
                             const struct request_facts *facts, bool hides_secrets) {
     const struct route_config *route = plan->route;
     json_t *more;
-    if (plan->refusal)
+    if (plan->refusal || !route)
         more = json_pack("{ss si ss}", "action", "refuse", "status", plan->status, "reason", plan->refusal);
     else if (plan->rate_key && rate_limit_wait(plan->rate_key, clock_now_us() * 1000))
         more = json_pack("{ss si ss}", "action", "refuse", "status", 429, "reason", RATE_LIMIT_REACHED);

@@ -189,7 +189,7 @@ void plan_make(struct plan *plan, const struct router *router, const struct conf
     else if (view.obstacle && !plan->refusal)
         refuse(plan, 400, refusals[view.obstacle]);
     /* A split may go by chance, so only the last plan chooses. */
-    if (plan->needs_body && plan->destination && plan->route->destinations.count > 1)
+    if (plan->needs_body && plan->route && plan->route->destinations.count > 1)
         plan->destination = NULL;
     view_close(&view);
 }

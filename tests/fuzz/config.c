@@ -79,7 +79,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (size_t i = 0; config && i < config->pools.count; i++)
         check_pool(&config->pools.items[i]);
     for (size_t i = 0; config && i < config->routes.count; i++)
-        require(config->routes.items[i].pool < config->pools.count);
+        FOR_EACH(to, config->routes.items[i].destinations)
+            require(to->pool < config->pools.count);
     config_free(config);
     faults_clear(&faults);
     return 0;
