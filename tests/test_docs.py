@@ -1,6 +1,7 @@
 """What the manual and the shipped files say is true of the program."""
 
 import json
+import os
 import re
 import subprocess
 import tomllib
@@ -51,7 +52,9 @@ def provide_files(lab, value):
 def test_every_config_in_the_manual_passes_check(lab, text):
     path = lab.folder / "ringway.toml"
     path.write_text(to_toml(provide_files(lab, complete(tomllib.loads(text)))))
-    done = run("check", path)
+    (lab.folder / "conf.d").mkdir()
+    (lab.folder / "web.token").write_text("secret")
+    done = run("check", path, env={**os.environ, "ADD_IDS": "true", "WEB_HOST": "127.0.0.1"})
     assert (done.returncode, done.stderr) == (0, "")
 
 

@@ -51,6 +51,7 @@ static bool has(const json_t *object, const char *name) {
 static void print_route(const char *label, const json_t *route) {
     buffer_append(&output, slice_of(label));
     print(has(route, "line") ? "route {number}, line {line}" : "the only pool gets every request", route);
+    print(has(route, "file") ? " of {file}" : "", route);
     print(has(route, "name") ? ", \"{name}\"" : "", route);
     print(has(route, "reason") ? ": {reason}\n" : "\n", route);
 }

@@ -34,7 +34,7 @@ const char *read_page(const struct value *value) {
         (!slice_to_number(node_key(value->node), &status) || status < 400 || status > 599))
         return "a page is for one status from 400 to 599, as in 503 = \"maintenance.html\"";
 
-    const char *path = absolute_path(value->reader, value->text.data), *problem = NULL;
+    const char *path = absolute_path(value->reader, value->node, value->text.data), *problem = NULL;
     struct buffer contents = {0};
     if (!read_whole_file(path, LARGEST_PAGE, &contents))
         problem = arena_format(&value->reader->scratch, "cannot read %s: %s", path, strerror(errno));

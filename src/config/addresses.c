@@ -15,7 +15,7 @@ static const char *parse_address(const struct value *value, struct address *addr
         return problem;
 
     struct address absolute;
-    const char *path = absolute_path(value->reader, address->socket.local.sun_path);
+    const char *path = absolute_path(value->reader, value->node, address->socket.local.sun_path);
     problem = address_parse(&absolute, slice_of(arena_format(&value->reader->scratch, "unix:%s", path)));
     address->socket = absolute.socket;
     return problem;

@@ -68,8 +68,12 @@ static const char *read_expected(struct reader *reader, const struct node *node,
                                  const struct value_source *source, struct slice *text) {
     if (node->kind != NODE_TEXT && node->kind != NODE_NUMBER)
         return "each item of its list must be text";
-    *text = node->kind == NODE_TEXT ? node_text(node) : slice_of(shown(reader, node));
-    text->data = arena_copy(&reader->kept, *text);
+    *text = slice_of(
+        arena_copy(&reader->kept, node->kind == NODE_NUMBER ? slice_of(shown(reader, node)) : SLICE_EMPTY));
+    const char *problem =
+        node->kind == NODE_TEXT ? fill_references(reader, node, text, &(bool){false}) : NULL;
+    if (problem)
+        return problem;
     if (source->kind == FROM_HOST || source->kind == FROM_SCHEME)
         *text = keep_in_lower_case(reader, without_final_dot(*text));
     else if (source->kind == FROM_PATH)

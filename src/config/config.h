@@ -157,6 +157,7 @@ struct log_field {
 struct config {
     const char *path; /* As it was given. */
     CONFIG_LIST(struct listener_config) listeners;
+    CONFIG_LIST(const char *) includes;
     uint32_t workers; /* 0 for one per CPU. */
     enum io_choice io;
     uint32_t max_connections; /* 0 for what the descriptor limit allows. */

@@ -94,7 +94,7 @@ static void finish_addresses(struct reader *reader, const struct node *table,
 static void finish_path(struct reader *reader, const struct node *table, struct discovery_config *discovery) {
     struct slice path = slice_of(discovery->path);
     if (discovery->type != DISCOVERY_ZOOKEEPER) {
-        discovery->path = absolute_path(reader, discovery->path);
+        discovery->path = absolute_path(reader, table, discovery->path);
         return;
     }
     if (path.data[0] != '/' || strstr(path.data, "//"))

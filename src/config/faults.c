@@ -17,7 +17,8 @@ static void insert(struct faults *faults, const char *file, struct fault fault, 
     size_t *of_its_kind = fault.is_warning ? &faults->warnings : &faults->errors;
     if (++*of_its_kind > FAULTS_KEPT)
         return;
-    fault.file = text_copy(file);
+    fault.file = text_copy(fault.place.file ? fault.place.file : file);
+    fault.place.file = NULL;
     memory_check(vasprintf(&fault.message, format, values) < 0 ? NULL : fault.message);
 
     faults->items = memory_resize(faults->items, faults->count + 1, sizeof fault);

@@ -39,7 +39,8 @@ const char *read_field_value(const struct value *value) {
         return problem ? problem : check_name(field->name);
     if (strcmp(value->option->name, "add") == 0)
         return "a request has one Host; set it instead";
-    if (template_is_fixed(&field->value) && !(value->text.length && is_host_value(value->text)))
+    if (template_is_fixed(&field->value) &&
+        !(value->text.length && is_host_value(field->value.parts.items->name)))
         return "its value must be a host, with an optional port";
     return NULL;
 }

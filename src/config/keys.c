@@ -15,6 +15,7 @@ const char *read_key(const struct value *value) {
         const char *problem = parse_source(value->reader, text, &key.parts.items[i]);
         if (problem)
             return problem;
+        key.parts.items[i].is_secret = value->is_secret;
     }
     *(struct key_source *)value->target = key;
     return NULL;

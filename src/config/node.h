@@ -39,7 +39,7 @@ static inline bool node_is_false(const struct node *node) {
 /* Where a table has this key, or else where the table is. */
 static inline struct config_place node_place(const struct node *table, const char *key) {
     const struct node *found = node_find(table, key);
-    const struct config_place nowhere = {0, 0};
+    const struct config_place nowhere = {0};
     if (found)
         return found->place;
     return table ? table->place : nowhere;

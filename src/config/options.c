@@ -316,6 +316,8 @@ static const char *const io_names[] = {
 static const struct option top_options[] = {
     {"listen", OPTION_TABLE, SHAPE_LIST, AT(config, listeners), .section = &listener_section,
      .most_items = 1024, .required = true, .example = "\":8080\"", .help = "Where clients connect."},
+    {"include", OPTION_TEXT, SHAPE_LIST, AT(config, includes), .most_items = 1024, .example = "\"conf.d/*.toml\"",
+     .help = "Further files. Their routes come first, in the order of the files' names."},
     {"workers", OPTION_COUNT, AT(config, workers), .min = 1, .max = 1024,
      .help = "Threads that serve traffic. By default one for each CPU that affinity and the cgroup quota "
              "allow. A change needs a restart."},

@@ -2,7 +2,8 @@
 
 #include <stdint.h>
 
-/* Where in the file something was written. */
+/* Where something was written. */
 struct config_place {
     uint32_t line, column;
+    const char *file; /* An included one, or NULL for the config itself. It lives as long as the config. */
 };

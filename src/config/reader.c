@@ -3,7 +3,7 @@
 
 #include <xxhash.h>
 
-static const struct option *find_option(const struct section *section, struct slice name) {
+const struct option *find_option(const struct section *section, struct slice name) {
     for (size_t i = 0; i < section->count; i++)
         if (slice_equals(name, slice_of(section->options[i].name)))
             return &section->options[i];
@@ -102,7 +102,8 @@ void read_item(struct reader *reader, const struct option *option, const struct 
         return;
     struct config_place place = option->shape == SHAPE_NAMED ? node->key_place : node->place;
     if (reader->problem_at && node->is_verbatim)
-        place = (struct config_place){node->place.line, node->place.column + (uint32_t)reader->problem_at};
+        place = (struct config_place){node->place.line, node->place.column + (uint32_t)reader->problem_at,
+                                      node->place.file};
     else if (reader->problem_at)
         problem = arena_format(&reader->scratch, "at byte %zu, %s", reader->problem_at, problem);
     /* A named item goes by its name, since the value of a field may be a secret. */

@@ -14,8 +14,10 @@
 #include "config/options.h"
 
 struct reader {
-    const char *file;   /* As it was given. */
-    const char *folder; /* Absolute. */
+    const char *file;      /* As it was given. */
+    const char *folder;    /* Absolute. */
+    bool fills_references; /* A discovery file has none. */
+    size_t bytes_read;     /* Of all its files. */
     struct faults *faults;
     const struct node *top;
     struct config *config; /* What has been read so far. NULL for a discovery file. */
@@ -32,6 +34,8 @@ struct reader {
 /* Fills the section's struct from `table`, which may be NULL, and from the defaults. */
 void read_section(struct reader *reader, const struct section *section, const struct node *table,
                   void *target);
+/* NULL if the section has none of that name. */
+const struct option *find_option(const struct section *section, struct slice name);
 /* Reads one item of an option. */
 void read_item(struct reader *reader, const struct option *option, const struct node *node, void *target);
 void check_keys(struct reader *reader, const struct section *section, const struct node *table);
@@ -54,6 +58,7 @@ struct value {
     const struct node *node;
     struct slice text; /* Trimmed, followed by a NUL, with no control character. Lives in `kept`. */
     void *target;
+    bool is_secret; /* Some of it came from the environment or a file. */
 };
 
 /* Returns NULL, or what is wrong and the fix. */
@@ -78,8 +83,30 @@ const char *read_value(struct reader *reader, const struct option *option, const
                        void *target);
 /* The problem of a value that is of the wrong kind, or out of range. */
 const char *expectation(struct reader *reader, const struct option *option);
-const char *absolute_path(struct reader *reader, const char *path);
+/* A relative path starts at the folder of the file that has `node`. */
+const char *absolute_path(struct reader *reader, const struct node *node, const char *path);
 struct slice keep_in_lower_case(struct reader *reader, struct slice text);
+
+/* files.c */
+
+enum { LARGEST_CONFIG_MIB = 16 };
+
+void reader_open(struct reader *reader, const char *path, struct faults *faults);
+/* Both return a top table, or NULL after a fault. `included` is NULL for the config itself. */
+const struct node *reader_parse(struct reader *reader, const char *included, struct slice text);
+const struct node *reader_load(struct reader *reader, const char *included);
+/* Returns the top table with those of the files that it includes. */
+const struct node *reader_include(struct reader *reader, const struct node *top);
+
+/* references.c: ${env:NAME} and ${file:PATH}. The last two return a problem, which never has the value. */
+
+bool starts_with_reference(struct slice text);
+/* Takes one off the start of `rest`, which is a part of the node's text. */
+const char *take_reference(struct reader *reader, const struct node *node, struct slice *rest,
+                           struct slice *value);
+/* Gives the node's text with all of them filled in, in `kept`, and whether it had any. */
+const char *fill_references(struct reader *reader, const struct node *node, struct slice *text,
+                            bool *has_any);
 
 /* words.c */
 

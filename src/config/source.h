@@ -37,6 +37,7 @@ struct value_source {
         name;        /* Of the header (lower case), cookie, parameter or group; the JSON pointer; the text. */
     uint32_t number; /* The N of path:N, segment:N, capture:N and json:/POINTER:N, or 0. */
     const struct named_value *value;
+    bool is_secret; /* Some of it came from the environment or a file. */
 };
 
 /* One entry of `key`: its parts, joined. It is absent if any of them is. */
@@ -58,7 +59,7 @@ struct named_value {
     const struct regex *regex;
 
     enum spelling spelling;
-    bool reads_body, is_public;
+    bool reads_body, is_public, is_secret;
     size_t reads; /* How many sources it takes at most, through other values too. */
 };
 
@@ -78,6 +79,8 @@ enum spelling source_spelling(const struct value_source *source);
 bool source_reads_body(const struct value_source *source);
 /* Whether it can hold no secret of a client. */
 bool source_is_public(const struct value_source *source);
+/* Whether it holds a secret of the config. */
+bool source_is_secret(const struct value_source *source);
 /* Appends it as a config would have it. */
 void source_describe(const struct value_source *source, struct buffer *out);
 

@@ -55,7 +55,11 @@ bool source_reads_body(const struct value_source *source) {
 }
 
 bool source_is_public(const struct value_source *source) {
-    return source->value ? source->value->is_public : kinds[source->kind].is_public;
+    return !source->is_secret && (source->value ? source->value->is_public : kinds[source->kind].is_public);
+}
+
+bool source_is_secret(const struct value_source *source) {
+    return source->is_secret || (source->value && source->value->is_secret);
 }
 
 void source_describe(const struct value_source *source, struct buffer *out) {

@@ -30,44 +30,63 @@ static void warn_of_variables(const struct value *value, struct slice text) {
     }
 }
 
-static void add_text(const struct value *value, struct text_template *form, struct slice text) {
-    warn_of_variables(value, text);
-    form->parts.items[form->parts.count++] = (struct value_source){.kind = FROM_TEXT, .name = text};
+/* Text is gathered until a source or the end comes. */
+struct draft {
+    struct text_template form;
+    struct buffer text;
+    bool is_secret;
+};
+
+static void end_text(const struct value *value, struct draft *draft) {
+    struct slice text = {arena_copy(&value->reader->kept, buffer_bytes(&draft->text)),
+                         buffer_length(&draft->text)};
+    if (!draft->is_secret)
+        warn_of_variables(value, text);
+    draft->form.parts.items[draft->form.parts.count++] =
+        (struct value_source){.kind = FROM_TEXT, .name = text, .is_secret = draft->is_secret};
+    draft->is_secret = false;
+    buffer_clear(&draft->text);
+}
+
+/* Takes what `rest` starts with, and returns a problem. */
+static const char *take_piece(const struct value *value, struct draft *draft, struct slice *rest) {
+    struct slice piece = slice_first(*rest, 1);
+    const char *problem = NULL;
+    if (starts_with_reference(*rest)) {
+        draft->is_secret = true;
+        problem = take_reference(value->reader, value->node, rest, &piece);
+    } else if (!slice_starts_with(*rest, SLICE("${"))) {
+        *rest = slice_after(*rest, slice_starts_with(*rest, SLICE("$${")) ? 2 : 1);
+    } else if (!memchr(rest->data, '}', rest->length)) {
+        return "this ${ has no }; write $${ for the two characters themselves";
+    } else {
+        if (buffer_length(&draft->text))
+            end_text(value, draft);
+        return parse_source(value->reader, slice_after(slice_split(rest, '}'), 2),
+                            &draft->form.parts.items[draft->form.parts.count++]);
+    }
+    if (!problem)
+        buffer_append(&draft->text, piece);
+    return draft->is_secret && buffer_length(&draft->text) > MIB ? "filled in, it may have at most 1 MiB"
+                                                                 : problem;
 }
 
 const char *parse_template(const struct value *value, struct text_template *form) {
     size_t most_parts = 1;
     for (size_t i = 0; i < value->text.length; i++)
         most_parts += value->text.data[i] == '$' ? 2 : 0;
-    struct text_template made = {
-        {arena_new(&value->reader->kept, most_parts, sizeof(struct value_source)), 0}};
-
-    /* Text is gathered apart, since "$${" becomes shorter. */
-    char *text = arena_new(&value->reader->kept, value->text.length + 1, 1), *end = text;
+    struct draft draft = {.form.parts.items =
+                              arena_new(&value->reader->kept, most_parts, sizeof(struct value_source))};
     for (struct slice rest = value->text; rest.length;) {
-        if (slice_starts_with(rest, SLICE("$${"))) {
-            end = put_slice(end, SLICE("${"));
-            rest = slice_after(rest, 3);
-        } else if (!slice_starts_with(rest, SLICE("${"))) {
-            *end++ = rest.data[0];
-            rest = slice_after(rest, 1);
-        } else {
-            const char *opening = rest.data;
-            if (!memchr(rest.data, '}', rest.length))
-                return problem_at(value, opening,
-                                  "this ${ has no }; write $${ for the two characters themselves");
-            if (end > text)
-                add_text(value, &made, slice_between(text, end));
-            text = end;
-            const char *problem = parse_source(value->reader, slice_after(slice_split(&rest, '}'), 2),
-                                               &made.parts.items[made.parts.count++]);
-            if (problem)
-                return problem_at(value, opening, problem);
+        const char *start = rest.data, *problem = take_piece(value, &draft, &rest);
+        if (problem) {
+            buffer_clear(&draft.text);
+            return problem_at(value, start, problem);
         }
     }
-    if (end > text || !made.parts.count)
-        add_text(value, &made, slice_between(text, end));
-    *form = made;
+    if (buffer_length(&draft.text) || !draft.form.parts.count)
+        end_text(value, &draft);
+    *form = draft.form;
     return NULL;
 }
 
@@ -92,7 +111,7 @@ const char *read_url(const struct value *value) {
         if (memchr(text.data, ' ', text.length) || (is_rewrite && memchr(text.data, '#', text.length)))
             return "write a space as %20, and # as %23";
     }
-    bool starts_well = value->text.data[0] == '/' || form->parts.items->kind != FROM_TEXT;
+    bool starts_well = form->parts.items->kind != FROM_TEXT || form->parts.items->name.data[0] == '/';
     if (is_rewrite)
         return starts_well && !template_has_host(form) ? NULL
                                                        : "it must start with one /; for another host, use "

@@ -44,8 +44,8 @@ uint32_t find_deep_key(std::string_view text) {
     return 0;
 }
 
-config_place place_of(const toml::source_region &region) {
-    return {region.begin.line, region.begin.column};
+config_place place_of(const char *file, const toml::source_region &region) {
+    return {region.begin.line, region.begin.column, file};
 }
 
 const char *copy(arena *arena, std::string_view text) {
@@ -62,16 +62,16 @@ node *add_children(arena *arena, node &parent, node_kind kind, size_t count) {
     return children;
 }
 
-void convert(arena *arena, const toml::node &from, node &to) {
-    to.place = place_of(from.source());
+void convert(arena *arena, const char *file, const toml::node &from, node &to) {
+    to.place = place_of(file, from.source());
     if (const auto *table = from.as_table()) {
         node *first = add_children(arena, to, NODE_TABLE, table->size());
         node *child = first;
         for (const auto &[key, value] : *table) {
             child->key = copy(arena, key.str());
             child->key_length = key.length();
-            child->key_place = place_of(key.source());
-            convert(arena, value, *child++);
+            child->key_place = place_of(file, key.source());
+            convert(arena, file, value, *child++);
         }
         std::sort(first, child, [](const node &a, const node &b) {
             return std::pair(a.place.line, a.place.column) < std::pair(b.place.line, b.place.column);
@@ -79,7 +79,7 @@ void convert(arena *arena, const toml::node &from, node &to) {
     } else if (const auto *array = from.as_array()) {
         node *child = add_children(arena, to, NODE_LIST, array->size());
         for (const auto &value : *array)
-            convert(arena, value, *child++);
+            convert(arena, file, value, *child++);
     } else if (const auto *text = from.as_string()) {
         to.kind = NODE_TEXT;
         to.text = copy(arena, text->get());
@@ -99,18 +99,19 @@ void convert(arena *arena, const toml::node &from, node &to) {
 
 } // namespace
 
-const node *tree_parse(arena *arena, const char *text, size_t length, syntax_error *error) {
+const node *tree_parse(arena *arena, const char *file, const char *text, size_t length, syntax_error *error) {
     std::string_view document(text, length);
     if (uint32_t line = find_deep_key(document)) {
-        *error = {arena_format(arena, "a dotted key may have at most %zu parts", most_key_parts), {line, 1}};
+        *error = {arena_format(arena, "a dotted key may have at most %zu parts", most_key_parts),
+                  {line, 1, file}};
         return nullptr;
     }
     try {
         auto *top = static_cast<node *>(arena_new(arena, 1, sizeof(node)));
-        convert(arena, toml::parse(document), *top);
+        convert(arena, file, toml::parse(document), *top);
         return top;
     } catch (const toml::parse_error &failure) {
-        *error = {copy(arena, failure.description()), place_of(failure.source())};
+        *error = {copy(arena, failure.description()), place_of(file, failure.source())};
         return nullptr;
     }
 }

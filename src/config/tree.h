@@ -32,6 +32,6 @@ struct syntax_error {
     struct config_place place;
 };
 
-/* Returns the top table, or NULL and the error. All of it lives in `arena`. */
-const struct node *tree_parse(struct arena *arena, const char *text, size_t length,
+/* Returns the top table, or NULL and the error. All of it lives in `arena`, and its places have `file`. */
+const struct node *tree_parse(struct arena *arena, const char *file, const char *text, size_t length,
                               struct syntax_error *error);

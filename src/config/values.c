@@ -4,10 +4,6 @@
 
 #include "config/reader.h"
 
-const char *absolute_path(struct reader *reader, const char *path) {
-    return path[0] == '/' ? path : arena_format(&reader->kept, "%s/%s", reader->folder, path);
-}
-
 struct slice keep_in_lower_case(struct reader *reader, struct slice text) {
     char *copy = arena_new(&reader->kept, text.length + 1, 1);
     return slice_between(copy, put_lower(copy, text));
@@ -139,7 +135,7 @@ static const char *read_service(const struct value *value) {
 }
 
 static const char *read_file(const struct value *value) {
-    *(const char **)value->target = absolute_path(value->reader, value->text.data);
+    *(const char **)value->target = absolute_path(value->reader, value->node, value->text.data);
     return NULL;
 }
 
@@ -251,18 +247,29 @@ static const char *wrong_kind(struct reader *reader, const struct option *option
     return arena_format(&reader->scratch, "%s%s", expectation(reader, option), advice);
 }
 
-const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
-                       void *target) {
-    unsigned kinds = types[option->type].kinds;
-    if (!(kinds & 1U << node->kind))
-        return wrong_kind(reader, option, node);
+/* A number or a switch that comes from the environment has to be written in quotes. */
+static void reinterpret(struct node *node) {
+    double number;
+    struct slice text = slice_trim(node_text(node)), unit;
+    bool is_true = slice_equals(text, SLICE("true"));
+    if (is_true || slice_equals(text, SLICE("false")))
+        *node = (struct node){.kind = NODE_BOOLEAN, .place = node->place, .boolean = is_true};
+    else if (split_amount(text, &number, &unit) && !unit.length)
+        *node = (struct node){.kind = NODE_NUMBER, .place = node->place, .number = number};
+}
 
-    struct value value = {.reader = reader, .option = option, .node = node, .target = target};
+static const char *read_filled(struct value value) {
+    struct reader *reader = value.reader;
+    const struct option *option = value.option;
+    unsigned kinds = types[option->type].kinds;
+    if (!(kinds & 1U << value.node->kind))
+        return wrong_kind(reader, option, value.node);
     if (types[option->type].is_exact) {
-        value.text = (struct slice){arena_copy(&reader->kept, node_text(node)), node->text_length};
+        value.text =
+            (struct slice){arena_copy(&reader->kept, node_text(value.node)), value.node->text_length};
     } else if (kinds & TEXT) {
-        struct slice text =
-            node->kind == NODE_TEXT ? slice_trim(node_text(node)) : slice_of(shown(reader, node));
+        struct slice text = value.node->kind == NODE_TEXT ? slice_trim(node_text(value.node))
+                                                          : slice_of(shown(reader, value.node));
         if (!text.length && option->type != OPTION_FIELD_VALUE)
             return "it is empty; give a value or leave it out";
         if (text.length > OPTION_LONGEST_TEXT)
@@ -272,4 +279,29 @@ const char *read_value(struct reader *reader, const struct option *option, const
         value.text = (struct slice){arena_copy(&reader->kept, text), text.length};
     }
     return types[option->type].read(&value);
+}
+
+const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
+                       void *target) {
+    struct value value = {.reader = reader, .option = option, .node = node, .target = target};
+    bool fills_its_own = option->type == OPTION_FIELD_VALUE || option->type == OPTION_URL ||
+                         option->type == OPTION_BODY || option->type == OPTION_CONDITION;
+    if (node->kind != NODE_TEXT || fills_its_own || !memchr(node->text, '$', node->text_length))
+        return read_filled(value);
+
+    struct slice text;
+    const char *problem = fill_references(reader, node, &text, &value.is_secret);
+    if (problem)
+        return problem;
+    struct node filled = *node;
+    filled.text = text.data;
+    filled.text_length = text.length;
+    if (value.is_secret && !(types[option->type].kinds & TEXT))
+        reinterpret(&filled);
+    value.node = &filled;
+    problem = read_filled(value);
+    if (!problem || !value.is_secret)
+        return problem;
+    reader->problem_at = 0;
+    return arena_format(&reader->scratch, "filled in, %s", expectation(reader, option));
 }

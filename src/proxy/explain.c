@@ -101,7 +101,8 @@ static struct head *read_request(const struct question *question, struct origin 
 /* ---- Routes ---- */
 
 static json_t *describe_route(const struct config *config, const struct route_config *route) {
-    return json_pack("{so so so}", "number", count_json((uint64_t)(route - config->routes.items) + 1), "line",
+    return json_pack("{so so so so}", "file", text_json(route->place.file), "number",
+                     count_json((uint64_t)(route - config->routes.items) + 1), "line",
                      route->place.line ? count_json(route->place.line) : json_null(), "name",
                      text_json(route->name));
 }
@@ -172,25 +173,35 @@ static json_t *describe_passed_routes(const struct routing *routing, const struc
 struct recorder {
     struct stream stream;
     json_t *answer;
-    const struct forwarding *how; /* Set if the config's own text is hidden. */
+    const struct forwarding *how;
+    bool hides_config; /* And not only what it took from the environment or a file. */
 };
 
-static bool is_set_by(const struct edits_config *edits, struct slice name) {
+static bool has_secret(const struct text_template *form) {
+    FOR_EACH(part, form->parts)
+        if (source_is_secret(part))
+            return true;
+    return false;
+}
+
+static bool hides_field(const struct recorder *recorder, const struct edits_config *edits,
+                        struct slice name) {
     FOR_EACH(field, edits->set)
-        if (slice_equals_nocase(field->name, name))
+        if (slice_equals_nocase(field->name, name) && (recorder->hides_config || has_secret(&field->value)))
             return true;
     FOR_EACH(field, edits->add)
-        if (slice_equals_nocase(field->name, name))
+        if (slice_equals_nocase(field->name, name) && (recorder->hides_config || has_secret(&field->value)))
             return true;
     return false;
 }
 
 static json_t *describe_target(const struct recorder *recorder, const struct head *head) {
-    const struct forwarding *how = recorder->how;
+    const struct text_template *rewrite = &recorder->how->plan->route->rewrite;
     struct slice path = head_path(head);
     struct buffer target = {0};
-    buffer_append(&target, head->target);
-    if (how && path.length < head->target.length && template_gives_query(&how->plan->route->rewrite)) {
+    buffer_append(&target, has_secret(rewrite) ? HIDDEN : head->target);
+    if (recorder->hides_config && !has_secret(rewrite) && path.length < head->target.length &&
+        template_gives_query(rewrite)) {
         buffer_truncate(&target, path.length + 1);
         buffer_append(&target, HIDDEN);
     }
@@ -205,8 +216,8 @@ static void record_head(struct stream *stream, const struct head *head) {
     json_t *fields = json_array();
     for (const struct field *field = head->fields.items; field < head->fields.items + head->fields.count;
          field++) {
-        bool is_hidden = how && (is_set_by(&how->pool->request_headers, field->name) ||
-                                 is_set_by(&how->plan->route->request_headers, field->name));
+        bool is_hidden = hides_field(recorder, &how->pool->request_headers, field->name) ||
+                         hides_field(recorder, &how->plan->route->request_headers, field->name);
         json_array_append_new(fields, json_pack("[oo]", bytes_json(field->name),
                                                 bytes_json(is_hidden ? HIDDEN : field->value)));
     }
@@ -224,16 +235,22 @@ static void describe_forwarding(json_t *answer, const struct routing *routing, c
                                    .plan = plan,
                                    .new_request_id = facts->new_id};
     struct buffer source = {0};
-    if (plan->key.source)
+    bool is_secret =
+        plan->key.source &&
+        has_secret(&(struct text_template){{plan->key.source->parts.items, plan->key.source->parts.count}});
+    if (is_secret)
+        buffer_append(&source, HIDDEN);
+    else if (plan->key.source)
         key_source_describe(plan->key.source, &source);
     json_object_set_new(answer, "pool", text_json(how.pool->name));
     json_object_set_new(answer, "key",
-                        plan->key.source ? bytes_json(buffer_bytes(&plan->key.bytes)) : json_null());
+                        plan->key.source ? bytes_json(is_secret ? HIDDEN : buffer_bytes(&plan->key.bytes))
+                                         : json_null());
     json_object_set_new(answer, "key_source",
                         plan->key.source ? bytes_json(buffer_bytes(&source)) : json_null());
     buffer_clear(&source);
     struct recorder recorder = {
-        {.ops = &(struct stream_ops){.send_head = record_head}}, answer, hides_secrets ? &how : NULL};
+        {.ops = &(struct stream_ops){.send_head = record_head}}, answer, &how, hides_secrets};
     forward_request(&recorder.stream, facts->head, &how);
 
     const char *note =
@@ -255,8 +272,9 @@ static void describe_action(json_t *answer, const struct routing *routing, const
     else if (plan->rate_key && rate_limit_wait(plan->rate_key, clock_now_us() * 1000))
         more = json_pack("{ss si ss}", "action", "refuse", "status", 429, "reason", RATE_LIMIT_REACHED);
     else if (route->action == ACTION_REDIRECT)
-        more = json_pack("{ss si so}", "action", "redirect", "status", route->redirect.status, "location",
-                         bytes_json(plan_text(plan, &route->redirect.to)));
+        more = json_pack(
+            "{ss si so}", "action", "redirect", "status", route->redirect.status, "location",
+            bytes_json(has_secret(&route->redirect.to) ? HIDDEN : plan_text(plan, &route->redirect.to)));
     else if (route->action == ACTION_RESPOND)
         more = json_pack("{ss si}", "action", "respond", "status", route->respond.status);
     else if (!plan->key.source && !routing->config->pools.items[plan->destination->pool].failover)

@@ -66,12 +66,16 @@ void warn_of_unreachable_routes(const struct config *config, struct faults *faul
     struct router *router = router_new(config);
     FOR_EACH(route, config->routes) {
         const struct route_config *taker = last_taker(router, route);
+        bool is_elsewhere = taker->place.file != route->place.file;
         if (taker < route)
-            faults_warn(
-                faults, config->path, route->place,
-                "this route is never reached, since the one on line %u matches every request that it would; "
-                "put this one first",
-                taker->place.line);
+            faults_warn(faults, config->path, route->place,
+                        "this route is never reached, since the one on line %u%s%s matches every request "
+                        "that it would; "
+                        "put this one first",
+                        taker->place.line, is_elsewhere ? " of " : "",
+                        !is_elsewhere       ? ""
+                        : taker->place.file ? taker->place.file
+                                            : config->path);
     }
     router_free(router);
     regex_close_thread();

@@ -71,6 +71,8 @@ static json_t *item_schema(const struct option *option) {
 static json_t *option_schema(const struct section *section, const struct option *option) {
     json_t *schema = item_schema(option);
     int most = (int)option_most_items(option);
+    if (option->type != OPTION_TABLE)
+        schema = either(schema, json_pack("{ss}", "$ref", "#/definitions/reference"));
     if (option->may_be_false)
         schema = either(schema, json_pack("{sb}", "const", false));
     if (option->shape == SHAPE_LIST)
@@ -105,8 +107,8 @@ static json_t *discovery_rules(void) {
 /* What a table needs one of. */
 static json_t *rules_of(const struct section *section) {
     if (section == &top_section)
-        return json_pack("[{s[{s[s]} {s[s] s{s{si}}}]}]", "anyOf", "required", "routes", "required", "pools",
-                         "properties", "pools", "minProperties", 1);
+        return json_pack("[{s[{s[s]} {s[s]} {s[s] s{s{si}}}]}]", "anyOf", "required", "include", "required",
+                         "routes", "required", "pools", "properties", "pools", "minProperties", 1);
     if (section == &route_section)
         return json_pack("[{s[{s[s]} {s[s]} {s[s]} {s[s]}]}]", "oneOf", "required", "pool", "required",
                          "split", "required", "redirect", "required", "respond");
@@ -129,7 +131,7 @@ static json_t *table_schema(const struct section *section) {
 static json_t *section_schema(const struct section *section) {
     json_t *schema = table_schema(section);
     if (section->has_shorthand)
-        return either(item_schema(section->options), schema);
+        return either(option_schema(section, section->options), schema);
     return section->has_switch ? either(json_pack("{ss}", "type", "boolean"), schema) : schema;
 }
 
@@ -137,7 +139,7 @@ void print_schema(void) {
     json_t *schema =
         json_pack("{ss ss}", "$schema", "http://json-schema.org/draft-07/schema#", "title", "ringway.toml");
     json_object_update_new(schema, table_schema(&top_section));
-    json_t *definitions = json_object();
+    json_t *definitions = json_pack("{so}", "reference", text_schema("\\$\\{(env|file):"));
     for (const struct section *const *section = all_sections; *section; section++)
         if (*section != &top_section)
             json_object_set_new(definitions, (*section)->name, section_schema(*section));
