@@ -93,6 +93,38 @@ def test_a_session_resumes_on_every_worker(lab, io, version):
         assert client.get().status == 200 and client.wire.tls.session_reused
 
 
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda version: version.name)
+def test_a_session_resumes_after_a_reload(lab, version):
+    proxy, context = secure_proxy(lab), context_for(lab, version=version)
+    client = proxy.client(context=context)
+    for _ in range(2):
+        client.get()
+        proxy.reload()
+        client = proxy.client(context=context, session=client.wire.tls.session)
+        assert client.wire.tls.session_reused
+
+
+def test_renewed_files_are_taken_up_once_they_match(lab, io):
+    def link(files, *parts):
+        for part in parts:
+            links[part].with_suffix(".new").symlink_to(files[part])
+            links[part].with_suffix(".new").replace(links[part])
+
+    links = {part: lab.folder / f"live.{part}" for part in ("cert", "key")}
+    old, new = (lab.authority.issue(common_name=name, days=days) for name, days in [("old", 20), ("new", 90)])
+    link(old, "cert", "key")
+    proxy = secure_proxy(lab, links)
+    kept, expiry = proxy.client(), proxy.metric("certificate_expiry_timestamp_seconds")
+    link(new, "cert")
+    proxy.wait_for_log("keeps its certificates")
+    assert presented(proxy) == "old" and proxy.log_lines("does not match")
+    link(new, "key")
+    proxy.wait_for_log("renewed the certificates")
+    assert presented(proxy) == "new" and kept.get().status == 200
+    assert proxy.status()["config"]["generation"] == 1
+    assert round((proxy.metric("certificate_expiry_timestamp_seconds") - expiry) / 86400) == 70
+
+
 def test_plain_http_on_a_tls_port_is_logged(lab, io):
     proxy = secure_proxy(lab)
     client = proxy.client("http1", preamble=b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")

@@ -44,6 +44,7 @@ struct admin_host {
     struct admin_view (*view)(void);
     struct admin_pool (*pool)(size_t index); /* Of the view's config. */
     uint64_t (*worker_connections)(unsigned worker);
+    int64_t (*certificate_expiry)(size_t listener); /* The soonest, in seconds since 1970; or 0. */
     void (*reload)(struct reload_request *request); /* `on_done` may be called before it returns. */
 };
 

@@ -125,6 +125,14 @@ static void write_histogram(const struct series *series, const void *value) {
     add_line(series, "_count", NO_LABEL, NO_LABEL, (double)count);
 }
 
+static void write_expiries(const struct series *series, const void *value) {
+    const struct report *report = value;
+    for (size_t i = 0; i < report->listener_count; i++)
+        if (report->listeners[i].certificate_expiry > 0)
+            add_labelled(series, "listener", report->listeners[i].address,
+                         (double)report->listeners[i].certificate_expiry);
+}
+
 static void write_build(const struct series *series, const void *value) {
     const struct admin_view *server = value;
     add_line(series, "", (struct label){"version", RINGWAY_VERSION}, (struct label){"io", server->io}, 1);
@@ -208,6 +216,8 @@ static const struct family families[] = {
      OF_SERVER(bodies_refused)},
     {"ringway_unrouted_responses_total", "counter", "Responses to requests that reached no pool.",
      write_classes, OF_SERVER(unrouted)},
+    {"ringway_certificate_expiry_timestamp_seconds", "gauge",
+     "When the first of the listener's certificates ends.", write_expiries, SERVER, 0},
     {"ringway_log_dropped_lines_total", "counter", "Log lines lost to a full queue or a failed write.",
      write_dropped_lines, SERVER, 0},
 

@@ -150,6 +150,12 @@ static struct report *note_server(const struct admin_host *host) {
     report->pool_count = server->config->pools.count;
     report->error_lines_dropped = log_dropped();
     note_routes(report, server->routing);
+    report->listeners = keep_array(report, server->config->listeners.count, sizeof *report->listeners);
+    FOR_EACH(listener, server->config->listeners) {
+        size_t i = report->listener_count++;
+        report->listeners[i] =
+            (struct listener_report){keep_text(report, listener->address.text), host->certificate_expiry(i)};
+    }
     server->config = NULL;
     server->routing = NULL;
     server->token = NULL;

@@ -65,6 +65,11 @@ struct route_report {
     uint64_t responses[STATUS_CLASSES], limited;
 };
 
+struct listener_report {
+    const char *address;
+    int64_t certificate_expiry;
+};
+
 struct report {
     size_t references;
     size_t size; /* Roughly, in bytes. */
@@ -73,6 +78,8 @@ struct report {
     const char *regex_mode;
     struct route_report *routes;
     size_t route_count;
+    struct listener_report *listeners;
+    size_t listener_count;
     uint64_t error_lines_dropped;
     uint64_t *worker_connections;
     unsigned worker_count;

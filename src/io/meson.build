@@ -6,6 +6,7 @@ core_sources += files(
   'mailbox.c',
   'pipe.c',
   'sock.c',
+  'ticket_keys.c',
   'tls.c',
   'tls_context.c',
   'trust.c',

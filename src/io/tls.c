@@ -63,8 +63,8 @@ static struct tls *tls_new(struct tls_context *context) {
     pthread_once(&once, define_bio);
 
     struct tls *tls = memory_new(1, sizeof *tls);
-    tls->context = tls_context_hold(context);
-    tls->ssl = memory_check(SSL_new(tls_context_default(context)));
+    tls->context = tls_context_hold_latest(context);
+    tls->ssl = memory_check(SSL_new(tls_context_default(tls->context)));
     tls->input = SLICE_EMPTY;
     BIO *bio = memory_check(BIO_new(bio_method));
     BIO_set_data(bio, tls);

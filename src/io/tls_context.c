@@ -3,10 +3,12 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <pthread.h>
 #include <xxhash.h>
 
 #include "base/digest.h"
 #include "base/syntax.h"
+#include "io/ticket_keys.h"
 #include "io/trust.h"
 
 enum { EXPIRY_WARNING_DAYS = 14, HOSTNAME_MAX = 255 };
@@ -30,8 +32,12 @@ struct tls_context {
     struct served_name *names; /* Sorted. */
     size_t name_count;
     struct trust *trust; /* Of a context for backends, unless it needs no roots. */
-    uint64_t digest;
+    uint64_t digest, files_digest;
+    int64_t expiry;
+    struct tls_context *renewed; /* Under `renewal_lock`. */
 };
+
+static pthread_mutex_t renewal_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Where a fault is reported. */
 struct origin {
@@ -55,7 +61,11 @@ static bool refuse_file(const struct origin *origin, const char *what, const cha
     return false;
 }
 
-static void warn_of_expiry(const struct origin *origin, X509 *certificate, const char *file) {
+static void note_expiry(struct tls_context *context, const struct origin *origin, X509 *certificate,
+                        const char *file) {
+    struct tm end = {0};
+    ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &end);
+    context->expiry = context->expiry ? SMALLER(context->expiry, timegm(&end)) : timegm(&end);
     int days, seconds;
     ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(certificate));
     if (days < 0 || seconds < 0)
@@ -190,6 +200,7 @@ static void set_up_for_clients(SSL_CTX *ssl, struct tls_context *context) {
                              "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256");
     SSL_CTX_set_cipher_list(ssl, "ECDHE+AES128+AESGCM:ECDHE+AESGCM:ECDHE+CHACHA20");
     SSL_CTX_set_num_tickets(ssl, 1);
+    ticket_keys_use(ssl);
     SSL_CTX_set_tlsext_servername_callback(ssl, choose_site);
     SSL_CTX_set_tlsext_servername_arg(ssl, context);
     SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, NULL);
@@ -202,7 +213,7 @@ static bool add_certificate(struct tls_context *context, const struct certificat
         free_site(&site);
         return false;
     }
-    warn_of_expiry(origin, SSL_CTX_get0_certificate(site.ssl), files->cert);
+    note_expiry(context, origin, SSL_CTX_get0_certificate(site.ssl), files->cert);
     read_names(&site, SSL_CTX_get0_certificate(site.ssl));
     for (size_t i = 0; i < context->site_count; i++) {
         if (context->sites[i].names_digest == site.names_digest) {
@@ -230,6 +241,7 @@ static void index_names(struct tls_context *context) {
 struct tls_context *tls_context_for_listener(const struct listener_config *listener, const char *config_path,
                                              struct faults *faults) {
     struct tls_context *context = new_context(listener->certificates.count);
+    context->files_digest = tls_listener_files_digest(listener);
     bool loaded = true;
     for (size_t i = 0; i < listener->certificates.count; i++) {
         const struct certificate_config *files = &listener->certificates.items[i];
@@ -262,7 +274,7 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
         loaded = refuse_file(&origin, "roots", tls->ca);
     }
     if (tls->cert && use_certificate(ssl, tls->cert, tls->key, &origin))
-        warn_of_expiry(&origin, SSL_CTX_get0_certificate(ssl), tls->cert);
+        note_expiry(context, &origin, SSL_CTX_get0_certificate(ssl), tls->cert);
     else if (tls->cert)
         loaded = false;
 
@@ -272,6 +284,40 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
     }
     return context;
 }
+
+/* ---- Renewal ---- */
+
+uint64_t tls_listener_files_digest(const struct listener_config *listener) {
+    uint64_t digest = 0;
+    FOR_EACH(files, listener->certificates)
+        digest = digest_file(digest_file(digest, files->cert), files->key);
+    return digest;
+}
+
+uint64_t tls_context_files_digest(const struct tls_context *context) {
+    return context->files_digest;
+}
+
+void tls_context_renew(struct tls_context *context, struct tls_context *renewed) {
+    pthread_mutex_lock(&renewal_lock);
+    struct tls_context *replaced = context->renewed;
+    context->renewed = renewed;
+    pthread_mutex_unlock(&renewal_lock);
+    tls_context_release(replaced);
+}
+
+struct tls_context *tls_context_hold_latest(struct tls_context *context) {
+    pthread_mutex_lock(&renewal_lock);
+    struct tls_context *latest = tls_context_hold(context->renewed ? context->renewed : context);
+    pthread_mutex_unlock(&renewal_lock);
+    return latest;
+}
+
+int64_t tls_context_expiry(const struct tls_context *context) {
+    return context->expiry;
+}
+
+/* ---- Sharing ---- */
 
 bool tls_context_equals(const struct tls_context *a, const struct tls_context *b) {
     return a && b ? a->digest == b->digest : a == b;
@@ -292,6 +338,7 @@ void tls_context_release(struct tls_context *context) {
         return;
     for (size_t i = 0; i < context->site_count; i++)
         free_site(&context->sites[i]);
+    tls_context_release(context->renewed);
     trust_release(context->trust);
     free(context->sites);
     free(context->names);

@@ -16,6 +16,16 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
 /* Whether two contexts for backends were made from the same options and file contents. */
 bool tls_context_equals(const struct tls_context *a, const struct tls_context *b);
 
+/* Of a listener's files as they are now, and as they were for its context. */
+uint64_t tls_listener_files_digest(const struct listener_config *listener);
+uint64_t tls_context_files_digest(const struct tls_context *context);
+/* New connections that name `context` get `renewed` from now on. Takes over that reference. */
+void tls_context_renew(struct tls_context *context, struct tls_context *renewed);
+/* Holds what it was last renewed by, or else itself. */
+struct tls_context *tls_context_hold_latest(struct tls_context *context);
+/* When the first of its certificates ends, in seconds since 1970; 0 if it has none. */
+int64_t tls_context_expiry(const struct tls_context *context);
+
 /* Both take NULL, which stands for plain TCP. */
 struct tls_context *tls_context_hold(struct tls_context *context);
 void tls_context_release(struct tls_context *context);

@@ -4,6 +4,7 @@ core_sources += files(
   'port.c',
   'publisher.c',
   'reload.c',
+  'renewal.c',
   'server.c',
   'settings.c',
   'worker.c',

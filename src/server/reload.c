@@ -18,7 +18,7 @@ static struct {
     struct faults faults;
 } self;
 
-static void log_faults(const struct faults *faults) {
+void log_faults(const struct faults *faults) {
     struct buffer text = {0};
     faults_print(faults, &text);
     for (struct slice lines = buffer_bytes(&text); lines.length;) {

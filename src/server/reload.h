@@ -16,3 +16,7 @@ void reload_finish(void);
 /* Refuses reloads from now on. Returns whether none is under way. */
 bool reload_stop(void);
 const struct reload_history *reload_history(void);
+
+struct faults;
+/* A line for each. Any thread may call it. */
+void log_faults(const struct faults *faults);

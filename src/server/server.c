@@ -13,6 +13,7 @@
 #include "server/host.h"
 #include "server/publisher.h"
 #include "server/reload.h"
+#include "server/renewal.h"
 #include "server/worker.h"
 
 enum { SHUTDOWN_CHECK_MS = 5, ADMIN_CLIENTS_MAX = 256 };
@@ -68,6 +69,16 @@ static struct admin_view view(void) {
     return view;
 }
 
+static int64_t certificate_expiry(size_t listener) {
+    const struct settings *settings = publisher_settings();
+    struct tls_context *context =
+        listener < settings->entrance_count ? settings->entrances[listener].tls : NULL;
+    context = context ? tls_context_hold_latest(context) : NULL;
+    int64_t expiry = context ? tls_context_expiry(context) : 0;
+    tls_context_release(context);
+    return expiry;
+}
+
 static void on_admin_accept(struct ports *ports, const struct entrance *entrance, int fd,
                             const struct ip *peer) {
     if (self.admin_clients == self.admin_clients_max || self.admin.service.draining) {
@@ -104,6 +115,7 @@ static void on_settings_live(void) {
     ports_update(&self.admin_ports, &settings->admin, config->admin.enabled);
     if (!self.stopping && reload_history()->generation == 0)
         log_start_of_service(config);
+    renewal_follow();
     reload_finish();
 }
 
@@ -130,7 +142,7 @@ static void check_shutdown(struct deadline *deadline) {
     const struct settings *settings = publisher_settings();
     uint64_t limit_ms = settings ? settings->config->timeouts.shutdown_ms : UINT32_MAX;
     uint64_t spent_ms = clock_now_ms() - self.stopping_since_ms;
-    if (reload_stop() && !publisher_is_busy() && workers_are_idle()) {
+    if (renewal_stop() && reload_stop() && !publisher_is_busy() && workers_are_idle()) {
         close_control(limit_ms - SMALLER(limit_ms, spent_ms));
         return;
     }
@@ -154,6 +166,7 @@ static void shut_down(void) {
     self.stopping = true;
     self.stopping_since_ms = clock_now_ms();
     reload_stop();
+    renewal_stop();
     workers_drain();
     publisher_stop_listening();
     self.shutdown_check.on_expiry = check_shutdown;
@@ -203,7 +216,8 @@ static void explain_missing_rings(enum io_choice choice) {
 }
 
 static void open_control(int descriptors) {
-    static const struct admin_host host = {view, publisher_pool, worker_connections, reload_request};
+    static const struct admin_host host = {view, publisher_pool, worker_connections, certificate_expiry,
+                                           reload_request};
     mailbox_open(&self.mailbox);
     dial_open_thread();
     uv_async_init(loop_uv(), &self.traffic_alarm, on_traffic_alarm);
