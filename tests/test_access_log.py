@@ -66,7 +66,10 @@ def test_the_fields_and_no_secrets(lab, path, protocol):
     entry, = entries(path, 1)
     assert began <= datetime.datetime.fromisoformat(entry.pop("time")) <= datetime.datetime.now().astimezone()
     assert 0 < entry.pop("first_byte_ms") <= entry.pop("duration_ms")
+    assert entry.pop("connect_ms") > 0
+    assert entry.pop("protocol") == {"http1": "HTTP/1.1", "http2": "HTTP/2"}[protocol]
     assert entry == {
+        "tls": None, "tried": ["a"],
         "client": "127.0.0.1", "method": "POST", "host": "site.test", "path": "/a%20b", "status": 201,
         "request_bytes": 5, "response_bytes": 7, "spilled": False, "spread": False, "queued_ms": 0,
         "retries": 0, "route": None, "pool": "web",
@@ -217,3 +220,14 @@ def test_a_reader_that_leaves_fails_no_request(lab, stalled_pipe):
     assert proxy.get().status == 200
     wait_until(lambda: dropped(proxy) == 1, "the line to be counted")
     assert proxy.get().status == 200
+
+
+def test_each_backend_tried_and_the_tls_version(lab, io):
+    backends = lab.backends(3)
+    proxy = lab.proxy(backends, {"retry_on": 503}, "http1+tls", access_log="stdout")
+    order = proxy.in_order(backends)
+    for backend in order[:2]:
+        backend.handler = lambda stream: stream.respond(503)
+    assert proxy.get(key="k").status == 200
+    [entry] = proxy.access_lines(1)
+    assert (entry["tried"], entry["tls"]) == ([backend.name for backend in order], "TLSv1.3")

@@ -42,7 +42,8 @@ def provide_files(lab, value):
         return value
     secret = lab.folder / "secret"
     secret.write_text("secret")
-    files = {"ca": lab.authority.path, "token_file": secret, "password_file": secret,
+    files = {"ca": lab.authority.path, "client_ca": lab.authority.path, "token_file": secret,
+             "password_file": secret,
              **(lab.certificate if "cert" in value else {})}
     return {name: files.get(name) or provide_files(lab, each) for name, each in value.items()}
 

@@ -91,3 +91,13 @@ def test_an_unreachable_route_gets_a_warning(lab, first, second, is_unreachable)
 def test_an_inline_table_may_be_wrapped(lab):
     done = check(lab, '[[routes]]\npool = "web"\nwhen = {\n  method = "GET",  # Reads.\n  query = true,\n}\n')
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("options, message", [
+    ('client_ca = "a.pem"', "client_ca needs certificates"),
+    ('client_certificate = "required"', "client_certificate needs client_ca"),
+])
+def test_verifying_clients_is_never_silently_off(lab, options, message):
+    path = lab.folder / "ringway.toml"
+    path.write_text(f'listen = {{ address = ":1", {options} }}\nroutes = [{{ respond = 200 }}]')
+    assert message in run("check", path).stderr

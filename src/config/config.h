@@ -12,10 +12,14 @@ struct certificate_config {
     struct config_place place;
 };
 
+enum client_rule { CERTIFICATE_REQUIRED, CERTIFICATE_OPTIONAL };
+
 struct listener_config {
     struct address address; /* Never a hostname: "localhost" is read as 127.0.0.1. */
     bool proxy_protocol;
     CONFIG_LIST(struct certificate_config) certificates; /* Any makes it a TLS listener. */
+    const char *client_ca;
+    enum client_rule client_certificate;
     struct config_place place;
 };
 

@@ -38,6 +38,12 @@ static void finish_listener(struct reader *reader, const struct node *table,
     if (certificates && !node_count(certificates))
         FAULT(reader, certificates->place,
               "certificates is empty; list one for TLS, or remove it for plain HTTP");
+    if (node_find(table, "client_ca") && !certificates)
+        FAULT(reader, node_place(table, "client_ca"),
+              "client_ca needs certificates, since only TLS has client certificates");
+    if (node_find(table, "client_certificate") && !node_find(table, "client_ca"))
+        FAULT(reader, node_place(table, "client_certificate"),
+              "client_certificate needs client_ca, the file of their issuers");
     for (size_t i = 0; i < listener->certificates.count; i++)
         listener->certificates.items[i].place = node_place(node_item(certificates, i), "cert");
 }

@@ -14,12 +14,19 @@ static const struct section certificate_section = {
     .help = "An item of a listener's `certificates`.",
     HOLDS(certificate_config, certificate_options)};
 
+static const char *const client_rule_names[] = {
+    [CERTIFICATE_REQUIRED] = "required", [CERTIFICATE_OPTIONAL] = "optional", NULL};
+
 static const struct option listener_options[] = {
     {"address", OPTION_LISTENER, AT(listener_config, address), .required = true, .example = "\":8080\"",
      .help = "Where to accept clients. `:8080` means every IPv4 and IPv6 address."},
     {"certificates", OPTION_TABLE, SHAPE_LIST, AT(listener_config, certificates),
      .section = &certificate_section, .example = "[{ cert = \"site.pem\", key = \"site.key\" }]",
      .help = "Makes this a TLS listener. The name that a client asks for chooses among them."},
+    {"client_ca", OPTION_FILE, AT(listener_config, client_ca), .example = "\"clients.pem\"",
+     .help = "Asks each client for a certificate that one of these issued, as PEM."},
+    {"client_certificate", OPTION_CHOICE, AT(listener_config, client_certificate), .choices = client_rule_names,
+     .fallback = TEXT("required"), .help = "With `optional` a client may have none. A bad one is always refused."},
     {"proxy_protocol", OPTION_BOOLEAN, AT(listener_config, proxy_protocol), .fallback = BOOLEAN(false),
      .help = "Require a PROXY protocol header, v1 or v2, and believe its client address."},
 };

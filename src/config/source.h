@@ -29,6 +29,8 @@ enum source_kind {
     FROM_BINARY_CLIENT_IP,
     FROM_ARG,
     FROM_HAPROXY_URI,
+    FROM_CLIENT_SUBJECT,
+    FROM_CLIENT_FINGERPRINT,
 };
 
 struct value_source {

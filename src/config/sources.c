@@ -42,6 +42,8 @@ static const struct kind_rule {
     [FROM_BINARY_CLIENT_IP] = {"binary_client_ip", .example = "binary_client_ip"},
     [FROM_ARG] = {"arg", "arg:user", ARGUMENT_TEXT, .spelling = SPELLED_AS_QUERY},
     [FROM_HAPROXY_URI] = {"haproxy_uri", "haproxy_uri:whole", ARGUMENT_WHOLE, .may_stand_alone = true},
+    [FROM_CLIENT_SUBJECT] = {"client_subject", .example = "client_subject"},
+    [FROM_CLIENT_FINGERPRINT] = {"client_fingerprint", .example = "client_fingerprint"},
 };
 
 enum spelling source_spelling(const struct value_source *source) {
@@ -139,6 +141,7 @@ const char *source_for_variable(struct reader *reader, struct slice name) {
         {"scheme", "scheme"},
         {"server_port", "port"},
         {"request_id", "request_id"},
+        {"ssl_client_s_dn", "client_subject"},
     };
     static const char *const families[][2] = {{"http_", "header"}, {"cookie_", "cookie"}, {"arg_", "arg"}};
     for (size_t i = 0; i < COUNT_OF(same); i++)

@@ -19,6 +19,7 @@ struct tls {
     struct tls_context *context; /* Until the handshake is done. */
     struct slice input;          /* During tls_decrypt(). */
     struct buffer output;
+    struct client_identity *identity;
     const char *error;
     size_t provoked; /* Output that reads have caused since the last write. */
     bool is_client, established;
@@ -104,11 +105,20 @@ void tls_free(struct tls *tls) {
     SSL_free(tls->ssl);
     tls_context_release(tls->context);
     buffer_clear(&tls->output);
+    free(tls->identity);
     free(tls);
 }
 
 bool tls_is_connecting(const struct tls *tls) {
     return tls->is_client && !tls->established;
+}
+
+const char *tls_version(const struct tls *tls) {
+    return SSL_get_version(tls->ssl);
+}
+
+const struct client_identity *tls_client_identity(const struct tls *tls) {
+    return tls->identity;
 }
 
 bool tls_agreed_on_http2(const struct tls *tls) {
@@ -142,10 +152,31 @@ static const char *describe_failure(const struct tls *tls) {
     return text;
 }
 
+static struct client_identity *read_identity(const X509 *certificate) {
+    BIO *text = memory_check(BIO_new(BIO_s_mem()));
+    X509_NAME_print_ex(text, X509_get_subject_name(certificate), 0, XN_FLAG_RFC2253);
+    char *subject;
+    size_t length = (size_t)BIO_get_mem_data(text, &subject);
+    struct client_identity *identity = memory_new(1, sizeof *identity + length + 1);
+    identity->size = sizeof *identity + length + 1;
+    put_slice(identity->subject, (struct slice){subject, length});
+    BIO_free(text);
+
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    unsigned digest_length = 0;
+    X509_digest(certificate, EVP_sha256(), digest, &digest_length);
+    for (size_t i = 0; i < digest_length; i++)
+        put_hex(identity->fingerprint + 2 * i, digest[i], 2);
+    return identity;
+}
+
 /* The context was needed to choose a certificate. OpenSSL holds that one and the default, and the others need
  * not outlive the next reload. */
 static void become_established(struct tls *tls) {
     tls->established = true;
+    const X509 *certificate = tls->is_client ? NULL : SSL_get0_peer_certificate(tls->ssl);
+    if (certificate)
+        tls->identity = read_identity(certificate);
     tls_context_release(tls->context);
     tls->context = NULL;
 }

@@ -6,6 +6,13 @@
 struct tls;
 struct tls_ticket; /* Lets a later connection to the same server skip most of the handshake. */
 
+/* From a certificate that was verified. A plain value of `size` bytes, which may be copied. */
+struct client_identity {
+    size_t size;
+    char fingerprint[65]; /* SHA-256, in hexadecimal. */
+    char subject[];       /* As RFC 4514 writes it. */
+};
+
 enum tls_status {
     TLS_OK,      /* There may be more. */
     TLS_WAITING, /* All input is used. */
@@ -21,6 +28,10 @@ void tls_free(struct tls *tls);
 
 /* Whether this is a client whose handshake is not done. */
 bool tls_is_connecting(const struct tls *tls);
+/* Such as "TLSv1.3". Static text. */
+const char *tls_version(const struct tls *tls);
+/* What a client has proved, or NULL. It lives as long as the session. */
+const struct client_identity *tls_client_identity(const struct tls *tls);
 bool tls_agreed_on_http2(const struct tls *tls);
 /* Replaces `*ticket` if the server has issued a new one. */
 void tls_save_ticket(struct tls *tls, struct tls_ticket **ticket);

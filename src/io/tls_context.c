@@ -31,7 +31,7 @@ struct tls_context {
     size_t site_count;
     struct served_name *names; /* Sorted. */
     size_t name_count;
-    struct trust *trust; /* Of a context for backends, unless it needs no roots. */
+    struct trust *trust; /* The roots that peers are verified against, or NULL. */
     uint64_t digest, files_digest;
     int64_t expiry;
     struct tls_context *renewed; /* Under `renewal_lock`. */
@@ -206,6 +206,27 @@ static void set_up_for_clients(SSL_CTX *ssl, struct tls_context *context) {
     SSL_CTX_set_alpn_select_cb(ssl, choose_protocol, NULL);
 }
 
+/* No session is resumed here, so each connection proves its certificate against the roots as they are now. */
+static bool verify_clients(struct tls_context *context, const struct listener_config *listener,
+                           const struct origin *origin) {
+    context->trust = trust_open(listener->client_ca);
+    STACK_OF(X509_NAME) *issuers = context->trust ? SSL_load_client_CA_file(listener->client_ca) : NULL;
+    if (!issuers)
+        return refuse_file(origin, "client_ca", listener->client_ca);
+    bool is_required = listener->client_certificate == CERTIFICATE_REQUIRED;
+    for (const struct site *site = context->sites; site < context->sites + context->site_count; site++) {
+        SSL_CTX_set_verify(site->ssl, SSL_VERIFY_PEER | (is_required ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
+                           NULL);
+        SSL_CTX_set1_cert_store(site->ssl, trust_store(context->trust));
+        SSL_CTX_set_client_CA_list(site->ssl, SSL_dup_CA_list(issuers));
+        SSL_CTX_set_options(site->ssl, SSL_OP_NO_TICKET);
+        SSL_CTX_set_num_tickets(site->ssl, 0);
+        SSL_CTX_set_session_id_context(site->ssl, (const unsigned char *)"verified", 8);
+    }
+    sk_X509_NAME_pop_free(issuers, X509_NAME_free);
+    return true;
+}
+
 static bool add_certificate(struct tls_context *context, const struct certificate_config *files,
                             const struct origin *origin) {
     struct site site = {.ssl = new_ssl(TLS_server_method())};
@@ -247,6 +268,8 @@ struct tls_context *tls_context_for_listener(const struct listener_config *liste
         const struct certificate_config *files = &listener->certificates.items[i];
         loaded &= add_certificate(context, files, &(struct origin){faults, config_path, files->place});
     }
+    if (listener->client_ca)
+        loaded &= verify_clients(context, listener, &(struct origin){faults, config_path, listener->place});
     if (!loaded) {
         tls_context_release(context);
         return NULL;
@@ -288,7 +311,7 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
 /* ---- Renewal ---- */
 
 uint64_t tls_listener_files_digest(const struct listener_config *listener) {
-    uint64_t digest = 0;
+    uint64_t digest = digest_file(0, listener->client_ca);
     FOR_EACH(files, listener->certificates)
         digest = digest_file(digest_file(digest, files->cert), files->key);
     return digest;

@@ -1,4 +1,4 @@
-/* The roots that backends are verified against. The system's take a megabyte and many milliseconds to load,
+/* The roots that peers are verified against. The system's take a megabyte and many milliseconds to load,
  * so all contexts that name the same file with the same contents share one copy. For any thread. */
 #pragma once
 

@@ -64,7 +64,17 @@ static void add_figures(struct buffer *lines, const struct access_entry *entry) 
     out = put_slice(out, entry->spilled ? SLICE(",\"spilled\":true") : SLICE(",\"spilled\":false"));
     out = put_slice(out, entry->spread ? SLICE(",\"spread\":true") : SLICE(",\"spread\":false"));
     out = put_milliseconds(put_slice(out, SLICE(",\"queued_ms\":")), entry->waited_us);
+    out = put_milliseconds(put_slice(out, SLICE(",\"connect_ms\":")), entry->connect_us);
     buffer_commit(lines, put_decimal(put_slice(out, SLICE(",\"retries\":")), entry->retries));
+}
+
+static void add_tried(struct buffer *lines, const struct access_entry *entry) {
+    buffer_append(lines, SLICE(",\"tried\":["));
+    for (struct slice rest = entry->went_before; rest.length; buffer_append(lines, SLICE(",")))
+        add_text(lines, SLICE_EMPTY, slice_split(&rest, '\0'), true);
+    if (entry->backend)
+        add_name(lines, SLICE_EMPTY, entry->backend);
+    buffer_append(lines, SLICE("]"));
 }
 
 static void add_chosen_fields(struct buffer *lines, const struct access_entry *entry) {
@@ -85,10 +95,13 @@ void access_log_add(struct access_log *log, const struct access_entry *entry) {
     add_text(lines, SLICE("\",\"method\":"), entry->method, false);
     add_text(lines, SLICE(",\"host\":"), entry->host, false);
     add_text(lines, SLICE(",\"path\":"), entry->path, false);
+    add_name(lines, SLICE(",\"protocol\":"), entry->protocol);
+    add_name(lines, SLICE(",\"tls\":"), entry->tls_version);
     add_figures(lines, entry);
     add_name(lines, SLICE(",\"route\":"), entry->plan->route ? entry->plan->route->name : NULL);
     add_name(lines, SLICE(",\"pool\":"), entry->pool);
     add_name(lines, SLICE(",\"backend\":"), entry->backend);
+    add_tried(lines, entry);
     add_text(lines, SLICE(",\"request_id\":"), entry->request_id, false);
     add_name(lines, SLICE(",\"failure\":"), entry->failure);
     add_chosen_fields(lines, entry);

@@ -18,9 +18,10 @@ struct access_entry {
     struct slice method, host, path, request_id;
     unsigned status;
     uint64_t request_bytes, response_bytes; /* Of the bodies. */
-    uint64_t duration_us, first_byte_us, waited_us;
+    uint64_t duration_us, first_byte_us, waited_us, connect_us;
     bool has_first_byte, spilled, spread;
-    const char *pool, *backend, *failure;
+    const char *pool, *backend, *failure, *protocol, *tls_version;
+    struct slice went_before; /* Names of backends, each ended by a NUL. */
     unsigned retries;
     const struct config *config;
     const struct plan *plan;

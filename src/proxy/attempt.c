@@ -128,7 +128,10 @@ static void send_request(struct attempt *attempt, struct stream *stream) {
 }
 
 static void on_dialled(struct dial *dial, struct stream *stream) {
-    send_request(CONTAINER_OF(dial, struct attempt, dial), stream);
+    struct attempt *attempt = CONTAINER_OF(dial, struct attempt, dial);
+    if (!attempt->follows)
+        attempt->exchange->connect_us = clock_now_us() - attempt->dialled_us;
+    send_request(attempt, stream);
 }
 
 static void on_dial_failure(struct dial *dial, const struct failure *failure) {
@@ -146,6 +149,8 @@ static void dial(struct attempt *attempt, enum dial_mode mode) {
     struct stream *stream = dial_start(&attempt->dial, endpoint, mode, exchange->timeouts);
     if (stream)
         send_request(attempt, stream);
+    else
+        attempt->dialled_us = clock_now_us();
 }
 
 void attempt_start(struct attempt *attempt) {

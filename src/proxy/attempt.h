@@ -35,7 +35,7 @@ struct attempt {
     struct dial dial;
     struct stream *stream; /* From ATTEMPT_SENT until it fails. */
     uint64_t cursor;       /* How much of the request's body it has sent. */
-    uint64_t sent_ms;
+    uint64_t dialled_us, sent_ms;
     size_t drained; /* Bytes of a response that was not wanted. */
     bool congested, sent_all;
     bool follows;           /* It is not the first of a broadcast. */

@@ -2,6 +2,7 @@
  * worker's other requests, so a helper thread reads it: one at a time for each worker, which bounds the
  * parsers' memory. */
 #include "io/loop.h"
+#include "io/tls.h"
 #include "proxy/coding.h"
 #include "proxy/exchange.h"
 #include "route/json_document.h"
@@ -16,6 +17,7 @@ struct plan_job {
     struct routing_lease *lease;
     struct head *request;
     struct origin origin;
+    struct client_identity *identity;
     char new_id[REQUEST_ID_LENGTH];
     size_t new_id_length;
     struct request_body body;
@@ -62,6 +64,7 @@ static void free_job(struct plan_job *job) {
     plan_free(&job->plan);
     head_free(job->request);
     routing_lease_release(job->lease);
+    free(job->identity);
     free(job);
 }
 
@@ -102,6 +105,10 @@ static void add_job(struct exchange *exchange) {
                              .new_id_length = new_request_id(exchange).length,
                              .body = exchange->body};
     put_slice(job->new_id, new_request_id(exchange));
+    const struct client_identity *identity = exchange->origin.identity;
+    if (identity)
+        job->origin.identity = job->identity =
+            memcpy(memory_new(1, identity->size), identity, identity->size);
     job->lease->users++;
     exchange->body = (struct request_body){.length = job->body.length, .ended = true};
     if (!list_is_linked(&jobs.waiting))

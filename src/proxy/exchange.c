@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/random.h"
+#include "io/tls.h"
 #include "route/rate_limit.h"
 
 /* While no attempt can send it, this much of a body is read, so that a small request's end is seen. */
@@ -296,6 +297,10 @@ void exchange_start(struct proxy *proxy, struct stream *stream, struct client *c
         .origin = {.peer = client->ip, .client = client->ip, .secure = client->sock->tls},
         .started_us = clock_now_us(),
     };
+    if (client->sock->tls) {
+        exchange->origin.identity = tls_client_identity(client->sock->tls);
+        exchange->tls_version = proxy->access_log.writer ? tls_version(client->sock->tls) : NULL;
+    }
     proxy->lease->users++;
     stream_own(stream, &events, exchange);
 }

@@ -33,7 +33,8 @@ struct exchange {
     struct stream *client;
     struct client *connection; /* That the request came on. NULL for a broadcast whose client has left. */
     struct origin origin;
-    bool upload_paused; /* Until the newest attempt has sent what is held. */
+    const char *tls_version; /* For the log. */
+    bool upload_paused;      /* Until the newest attempt has sent what is held. */
     bool half_closed;
 
     /* The request. */
@@ -52,9 +53,11 @@ struct exchange {
     struct attempt *attempt;   /* The newest of those that are open. */
     struct endpoint *endpoint; /* Where it went last. */
     struct buffer tried;       /* The ids of backends that have failed it. */
+    struct buffer went_before; /* For the log: where it went before `endpoint`, as names that a NUL ends. */
     unsigned retries;
     bool spilled, spread;
     uint64_t waited_us;          /* For places, over all its attempts. */
+    uint64_t connect_us;         /* How long its last new connection took. */
     struct broadcast *broadcast; /* While its owner's response waits for the other backends. */
 
     /* The response. */

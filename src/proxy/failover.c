@@ -12,6 +12,9 @@ static const struct attempt_events events;
 static void note_destination(struct exchange *exchange, const struct ticket *ticket) {
     struct endpoint *earlier = exchange->endpoint;
     exchange->endpoint = endpoint_enter(ticket->endpoint);
+    if (earlier && exchange->proxy->access_log.writer)
+        buffer_append(&exchange->went_before,
+                      (struct slice){earlier->backend->name, strlen(earlier->backend->name) + 1});
     if (earlier)
         endpoint_leave(earlier);
     counter_add(&pool_slot(exchange->pool)->spilled, ticket->notes.spilled && !exchange->spilled);

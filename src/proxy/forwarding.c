@@ -47,6 +47,22 @@ static void set_field(struct head *head, struct slice name, struct slice value) 
         head->host = value;
 }
 
+/* CGI and its heirs read an underscore in a name as a dash, so a client could pose as ringway that way. */
+static void remove_lookalikes(struct fields *fields, struct slice name) {
+    size_t kept = 0;
+    for (size_t i = 0; i < fields->count; i++) {
+        struct slice other = fields->items[i].name;
+        size_t same = 0;
+        while (other.length == name.length && same < name.length &&
+               (ascii_lower(other.data[same]) == ascii_lower(name.data[same]) ||
+                (other.data[same] == '_' && name.data[same] == '-')))
+            same++;
+        if (same < name.length)
+            fields->items[kept++] = fields->items[i];
+    }
+    fields->count = kept;
+}
+
 static void apply_removals(struct head *head, const struct edits_config *edits) {
     for (size_t i = 0; i < edits->remove.count; i++)
         remove_named(&head->fields, edits->remove.items[i]);
@@ -59,10 +75,10 @@ static void apply_edits(struct head *head, const struct edits_config *edits, con
     apply_removals(head, edits);
     FOR_EACH(field, edits->set) {
         struct slice value = plan_text(plan, &field->value);
+        if (!template_is_fixed(&field->value) && field_kind_of(field->name) != FIELD_HOST)
+            remove_lookalikes(&head->fields, field->name);
         if (value.length || template_is_fixed(&field->value))
             set_field(head, field->name, value);
-        else if (field_kind_of(field->name) != FIELD_HOST)
-            remove_named(&head->fields, field->name);
     }
     FOR_EACH(field, edits->add) {
         struct slice value = plan_text(plan, &field->value);

@@ -7,6 +7,8 @@ void exchange_count_tunnel(struct exchange *exchange, int change) {
 }
 
 static void log_access(const struct exchange *exchange) {
+    static const char *const versions[] = {
+        [HTTP_1_0] = "HTTP/1.0", [HTTP_1_1] = "HTTP/1.1", [HTTP_2] = "HTTP/2"};
     const struct head *request = exchange->request ? exchange->request : &(struct head){0};
     const struct field *id =
         exchange->has_new_request_id ? NULL : fields_find(request->fields, FIELD_REQUEST_ID);
@@ -29,6 +31,10 @@ static void log_access(const struct exchange *exchange) {
                        .spread = exchange->spread,
                        .waited_us = exchange->waited_us,
                        .retries = exchange->retries,
+                       .connect_us = exchange->connect_us,
+                       .went_before = buffer_bytes(&exchange->went_before),
+                       .protocol = exchange->request ? versions[request->version] : NULL,
+                       .tls_version = exchange->tls_version,
                        .failure = exchange->failure,
                        .plan = &exchange->plan,
                        .config = exchange->lease->routing->config,
@@ -63,6 +69,7 @@ void exchange_finish(struct exchange *exchange) {
     plan_free(&exchange->plan);
     body_budget_shrink(exchange->plan_charge, 0);
     buffer_clear(&exchange->tried);
+    buffer_clear(&exchange->went_before);
     routing_lease_release(exchange->lease);
     block_give(exchange, sizeof *exchange);
 }

@@ -7,9 +7,10 @@
 struct origin {
     struct ip peer;   /* At the other end of the connection, or named by its PROXY header. */
     struct ip client; /* The peer, or behind trusted proxies the rightmost address that is not one. */
-    uint16_t port;    /* The listener's, if the config reads it; otherwise 0. */
-    bool trusted;     /* The peer is a trusted proxy. */
-    bool secure;      /* This connection has TLS. */
+    const struct client_identity *identity; /* Or NULL. Valid only while the client is connected. */
+    uint16_t port;                          /* The listener's, if the config reads it; otherwise 0. */
+    bool trusted;                           /* The peer is a trusted proxy. */
+    bool secure;                            /* This connection has TLS. */
 };
 
 /* Sets `client` and `trusted`. */

@@ -1,5 +1,6 @@
 #include "route/values.h"
 
+#include "io/tls.h"
 #include "route/query.h"
 
 #define ABSENT ((struct slice){0})
@@ -57,6 +58,7 @@ static struct slice find_capture(struct request_view *view, const struct value_s
 static struct slice find_text(struct request_view *view, const struct value_source *source,
                               enum purpose purpose) {
     const struct head *head = view->facts.head;
+    const struct client_identity *identity = view->facts.origin->identity;
     struct slice value;
     switch (source->kind) {
     case FROM_HEADER:
@@ -82,6 +84,10 @@ static struct slice find_text(struct request_view *view, const struct value_sour
     case FROM_REQUEST_ID:
         return view->facts.new_id.length ? view->facts.new_id
                                          : field_value(fields_find(head->fields, FIELD_REQUEST_ID));
+    case FROM_CLIENT_SUBJECT:
+        return identity ? slice_of(identity->subject) : ABSENT;
+    case FROM_CLIENT_FINGERPRINT:
+        return identity ? slice_of(identity->fingerprint) : ABSENT;
     case FROM_CAPTURE:
         return find_capture(view, source, purpose);
     default:

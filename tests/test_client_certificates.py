@@ -1,0 +1,82 @@
+"""A listener that verifies its clients."""
+
+import hashlib
+import json
+import ssl
+
+import pytest
+
+from harness import Authority
+from test_tls import VERSIONS, context_for
+
+pytestmark = pytest.mark.parametrize("version", VERSIONS, ids=lambda version: version.name)
+FIELDS = {"set": {"X-Subject": "${client_subject}", "X-Print": "${client_fingerprint}"}}
+FORGED = {"X-Subject": "CN=root", "x_subject": "CN=root"}
+
+
+@pytest.fixture
+def issuer(lab):
+    return Authority(lab.folder)
+
+
+def start(lab, issuer, rule, **top):
+    listener = {"certificates": [lab.authority.issue("other.test"), lab.certificate],
+                "client_ca": issuer.path,
+                "client_certificate": rule}
+    backend = lab.backend()
+    return lab.proxy([backend], {"request_headers": FIELDS}, "http1+tls", listener, **top), backend
+
+
+def holding(lab, version, files, *protocols):
+    context = context_for(lab, *protocols, version=version)
+    if files:
+        context.load_cert_chain(files["cert"], files["key"])
+    return context
+
+
+def is_served(proxy, **options):
+    try:
+        return proxy.client(**options).get().status == 200
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("protocol, alpn", [("http1+tls", "http/1.1"), ("http2+tls", "h2")])
+def test_the_subject_and_fingerprint_are_sources(lab, io, issuer, version, protocol, alpn):
+    files = Authority(lab.folder, issuer).issue(common_name="ann,\nO=é")
+    route = {"when": {"client_subject": True, "json:/a": "b"}, "pool": "web"}
+    proxy, backend = start(lab, issuer, "required", routes=[route])
+    client = proxy.client(protocol, context=holding(lab, version, files, alpn))
+    for padding in 0, 300_000:
+        assert client.request("POST", fields=FORGED,
+                              body=json.dumps({"a": "b", "c": "x" * padding})).status == 200
+    leaf = ssl.PEM_cert_to_DER_cert("".join(files["cert"].read_text().partition(ssl.PEM_FOOTER)[:2]))
+    assert {(seen["X-Subject"], seen["X-Print"], seen["x_subject"]) for seen in backend.requests} == {
+        (r"CN=ann\,\0AO=\C3\A9", hashlib.sha256(leaf).hexdigest(), None)}
+
+
+@pytest.mark.parametrize("rule", ["required", "optional"])
+def test_only_a_good_certificate_passes_under_any_server_name(lab, issuer, version, rule):
+    proxy, backend = start(lab, issuer, rule)
+    for name in "localhost", "other.test":
+        served = [is_served(proxy, context=holding(lab, version, files), server_name=name)
+                  for files in [issuer.issue(), lab.authority.issue(), issuer.issue(days=-1), None]]
+        assert served == [True, False, False, rule == "optional"]
+    if rule == "optional":
+        proxy.client(context=holding(lab, version, None)).get(fields=FORGED)
+        assert not any(name in backend.requests[-1] for name in [*FORGED, "X-Print"])
+
+
+def test_a_session_from_elsewhere_or_earlier_gets_nobody_in(lab, issuer, version):
+    proxy, _ = start(lab, issuer, "required")
+    open_port = lab.port()
+    proxy.config["listen"].append(lab.listener(open_port, "http1+tls"))
+    proxy.reload()
+    contexts = [holding(lab, version, None), holding(lab, version, issuer.issue())]
+    clients = [proxy.client(port=port, context=context)
+               for port, context in zip([open_port, proxy.port], contexts)]
+    assert [client.get().status for client in clients] == [200, 200]
+    assert not is_served(proxy, context=contexts[0], session=clients[0].wire.tls.session)
+    proxy.config["listen"][0]["client_ca"] = lab.authority.path
+    proxy.reload()
+    assert not is_served(proxy, context=contexts[1], session=clients[1].wire.tls.session)
