@@ -195,3 +195,10 @@ def test_the_health_service_is_probed(lab, io, name):
         assert reason in proxy.members()["a"]["reason"]
         service.health = {name.encode(): 1}
         proxy.wait_for_state("a", "up")
+
+
+def test_only_a_post_is_a_call(lab):
+    proxy = lab.start({"routes": [{"respond": 403}]})
+    fields = {"Content-Type": "application/grpc"}
+    assert (proxy.get(fields=fields).status,
+            proxy.request("POST", fields=fields, body=b"")["grpc-status"]) == (403, "7")

@@ -29,6 +29,7 @@ def check(lab, text):
     ("rate_limit = 100", 14, '"100/s"'),
     ('when = { method = "get" }', 10, "capitals"),
     ('when = { scheme = { is = "http" } }', 10, "{ regex = '...' } or { not = ... }"),
+    ('when = { host = "*.test" }', 10, "takes wildcards"),
     ("respond = 200", 1, "one action"),
     ('error_pages.503 = "missing.html"', 13, "No such file"),
     ('error_pages.5xx = "ringway.toml"', 13, "one status"),

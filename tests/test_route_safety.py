@@ -55,6 +55,28 @@ def test_no_spelling_passes_a_fence(lab, fence, status, condition):
     assert seen == {200, 400, status}
 
 
+def test_stripping_a_prefix_opens_no_way_past_a_fence(lab):
+    proxy = lab.proxy([lab.backend()], routes=[{"path_prefix": "/v1/admin", "respond": 403},
+                                               {"path_prefix": "/v1", "strip_prefix": True, "pool": "web"}])
+    rests = ["admin", "a%2Fb", "..%2Fadmin", "..\\admin", "..%3B/admin", "x%2F..%2F..%2Fadmin"]
+    assert [proxy.get(f"/v1/{rest}").status for rest in rests] == [403, 200, 400, 400, 400, 400]
+
+
+def test_no_spelling_gives_a_limit_a_new_key(lab):
+    route = {"path_regex": "^/rooms/([^/]+)", "rate_limit": {"rate": "1/h", "key": "capture:1"},
+             "respond": {"body": "${capture:1}"}}
+    proxy = lab.start({"routes": [route]})
+    rooms = ["7", "%37", "7;a", "7%2Fa", "7%3Ba", "7\\a", "7%2F.", "8\\a%2F..%2F7"]
+    assert [proxy.get(f"/rooms/{room}/log").status for room in rooms] == [200] + [429] * 5 + [400] * 2
+    assert proxy.get("/rooms/8%2Fa").text == "8%2Fa"
+
+
+def test_all_readings_of_a_path_share_the_limit_on_regexes(lab):
+    routes = [{"path_regex": rf"^/(.+)/(.+)/item{number}/(\d+)$", "respond": 200} for number in range(200)]
+    response = lab.start({"routes": routes}).get("/a" * 60 + "/item/%2F%5C%3B;\\/../")
+    assert response.status == 400 and "too long" in response.text
+
+
 PIECES = ["\r\n", "\n", "X-Evil: 1", "\0", " ", "\t", "/", "/", "//", "\\", ".", "..", "..", "%2e", "%2F",
           "%5C", ";", "?", "#", "@",
           ":", "&", "=", "evil.test", "http://", "a", "é", "<b>", '"', "'", "%", "${path}"]
@@ -80,6 +102,7 @@ def has_dot_segment(path):
     ("/${header:None}/${capture:1}", "site.test"), ("/.${query:v}/x?y=${query:v}", "site.test"),
     ("https://to.test${query:v}", "to.test"), ("${scheme}://to.test${capture:1}", "to.test"),
     ("https://${host}${uri}", "site.test"), ("https://${query:v}.to.test/", r"[\w.-]*\.to\.test"),
+    ("https://a${query:v}${capture:1}.to.test/", r"[\w.-]*\.to\.test"),
     ("//to.test:${query:v}/", "to.test"),
 ])
 def test_a_redirect_keeps_its_host_and_has_no_dot_segment(lab, template, hosts):
@@ -135,8 +158,10 @@ class Markup(HTMLParser):
 
 def test_a_body_holds_text_as_text(lab):
     client = lab.start({"routes": [
+        {"path": "/long", "respond": {"body": "x" * 70_000 + "${path}"}},
         {"path": "/json", "respond": {"body": '{"v": "${query:v}"}', "content_type": "application/json"}},
         {"respond": {"body": "<a title='${query:v}'>${query:v}", "content_type": "text/html"}}]}).client()
+    assert len(client.get("/long").body) == 70_005
     for text in hostile_texts(1, 200):
         assert json.loads(client.get("/json?v=" + quote(text, safe="")).body) == {"v": text}
         assert Markup(client.get("/?v=" + quote(text, safe="")).text).tags == [("a", [("title", text)])]

@@ -145,6 +145,12 @@ def test_a_route_is_chosen_by_a_large_or_compressed_body(example, padding, coded
     assert response["X-Request-Id"] == example.backends["api"][0].requests[0]["X-Request-Id"]
 
 
+def test_a_body_that_no_route_takes_is_not_awaited(serve):
+    proxy = serve({"when": {"json:/a": "b"}}, {"max_body": "2kB"}, max_body="1kB")
+    assert proxy.client().start("POST", fields={"Content-Length": 2001}).read_response().status == 413
+    assert proxy.request("POST", body=bytes(2000)).status == 200
+
+
 def test_a_body_is_not_awaited_for_a_route_that_is_ruled_out(serve):
     proxy = serve({"when": {"json:/a": "b", "header:X": True}, "respond": 201}, {"respond": 418})
     assert proxy.client().start("POST", fields={"Content-Length": 5}).read_response().status == 418
@@ -197,7 +203,7 @@ def test_computed_keys(example):
     ("query", "/?a=%41&b", {}, "a=%41&b"), ("query:a", "/?a=%41", {}, "A"),
     ("raw_query:a", "/?A=1&a&a=%41", {}, "%41"),
     ("arg:a", "/?a&A=%41&a=2", {}, "%41"), ("request_id", "/", {"X-Request-Id": "r"}, "r"),
-    ("capture:1", "//%61;p/../%62;q/c", {}, "%62;q"), ("capture:0", "/a/b", {}, "/a"),
+    ("capture:1", "//%61;p/../%62;q/c", {}, "%62"), ("capture:0", "/a/b", {}, "/a"),
     ("capture:1", "/", {}, ""),
     ("host", "/", {"Host": "A.b.:1"}, "a.b"), ("cookie:a", "/", {}, ""), ("segment:2", "/a/b", {}, "b"),
     ("value:tidy", "/P?b=2&utm=1&a=9&b=1&%75tm_x&&", {}, "/p?a=9&b=2&b=1"),
@@ -232,13 +238,16 @@ def test_when(lab, when, passes, fails):
     ({"path_prefix": ["/a", "/a/b/"], "strip_prefix": True}, "/%61//b/c%20%41;x?y", "/c%20%41;x?y"),
     ({"path_prefix": "/a", "strip_prefix": True}, "/a?y", "/?y"),
     ({"path_prefix": "/a", "strip_prefix": True}, "/a/../a/x/../y/", "/y/"),
+    ({"rewrite": "/t/${segment:2}${path:1}"}, "/a/secret/../b", "/t/b/a"),
+    ({"path_regex": "^/(.*)", "rewrite": "/${capture:1}.png"}, "/a;x/%41;y", "/a/%41.png"),
+    ({"rewrite": "/i/${value:id}/view"}, "/?id=7?x&y", "/i/7%3Fx/view?id=7?x&y"),
     ({"rewrite": "/x?"}, "/a?y", "/x"), ({"rewrite": "/v2${uri}"}, "/a?y", "/v2/a?y"),
     ({"rewrite": "/index.php?p=${path}&${query}"}, "/a&b%20?y=1&z", "/index.php?p=/a%26b%20&y=1&z"),
     ({"rewrite": "/in?next=${uri}"}, "/a%20?y=1&z", "/in?next=/a%2520%3Fy%3D1%26z"),
     ({"rewrite": "/u/${query:u}/x"}, "/?u=a/b%3F", "/u/a%2Fb%3F/x?u=a/b%3F"),
 ])
 def test_the_target_that_the_backend_gets(serve, route, target, expected):
-    proxy = serve(route)
+    proxy = serve(route, values={"id": {"from": "uri", "regex": "id=([^&]*)"}})
     assert proxy.get(target).status == 200 and proxy.backend.requests[0].target == expected
 
 

@@ -84,7 +84,7 @@ char *put_resolved_path(char *out, struct slice path, unsigned reading) {
 
 bool path_has_dot_segment(struct slice path) {
     for (struct segment segment = {0}; !segment.is_last;) {
-        segment = take_segment(&path, ANY_SEPARATOR | READS_ESCAPED_SEMICOLON);
+        segment = take_segment(&path, READS_EVERY_SEPARATOR);
         if (count_dots(segment.name))
             return true;
     }

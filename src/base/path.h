@@ -15,6 +15,9 @@ enum {
     READS_PARAMETERS_FIRST = 16, /* Only a plain slash ends them. */
     READS_PARAMETERS_LAST = 32,  /* "..;" is a name like any other. */
     READS_EMPTY_SEGMENTS = 64,   /* "/a//.." is "/a/". */
+
+    READS_EVERY_SEPARATOR =
+        READS_ESCAPED_SLASH | READS_BACKSLASH | READS_ESCAPED_BACKSLASH | READS_ESCAPED_SEMICOLON,
 };
 
 /* Whether it is certain that neither step, in any reading, changes the path. */

@@ -180,14 +180,14 @@ static int match_quickly(const struct regex *regex, struct slice subject) {
                                                             subject.length, 0, 0, self.data, self.quick);
 }
 
-enum regex_result regex_match(const struct regex *regex, struct slice subject, uint32_t *work) {
-    if (*work > REQUEST_WORK)
+enum regex_result regex_match(const struct regex *regex, struct slice subject, struct regex_work *work) {
+    if (work->steps > REQUEST_WORK)
         return REGEX_GAVE_UP;
     if (!self.data)
         open_thread();
-    int result = match_quickly(regex, subject);
+    int result = work->counts_all ? PCRE2_ERROR_MATCHLIMIT : match_quickly(regex, subject);
     if (result < PCRE2_ERROR_NOMATCH) {
-        self.work = work;
+        self.work = &work->steps;
         self.position = 0;
         result = pcre2_match(regex->metered, (PCRE2_SPTR)subject.data, subject.length, 0, 0, self.data,
                              self.metered);

@@ -28,8 +28,14 @@ struct slice regex_prefix(const struct regex *regex);
 
 enum regex_result { REGEX_DIFFERS, REGEX_MATCHES, REGEX_GAVE_UP };
 
-/* Adds to `*work`, which starts at 0 for each request, and gives up when that passes a limit. */
-enum regex_result regex_match(const struct regex *regex, struct slice subject, uint32_t *work);
+/* What one request has had matched. It starts zeroed. */
+struct regex_work {
+    uint32_t steps;
+    bool counts_all; /* Also the steps of matches that are known to be short, which makes those slower. */
+};
+
+/* Gives up when the work passes a limit. */
+enum regex_result regex_match(const struct regex *regex, struct slice subject, struct regex_work *work);
 
 /* Offsets into a subject. */
 struct regex_span {

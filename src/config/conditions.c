@@ -82,6 +82,8 @@ static const char *read_expected(struct reader *reader, const struct node *node,
     if (source->kind == FROM_SCHEME && !slice_equals(*text, SLICE("http")) &&
         !slice_equals(*text, SLICE("https")))
         return "it is \"http\" or \"https\"";
+    if (source->kind == FROM_HOST && memchr(text->data, '*', text->length))
+        return "it is compared exactly; the route's own host option takes wildcards";
     if (source->kind == FROM_METHOD &&
         (!is_token(*text) || strpbrk(text->data, "abcdefghijklmnopqrstuvwxyz")))
         return "a method is one word in capitals; several need a list";

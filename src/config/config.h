@@ -171,7 +171,8 @@ struct config {
     const char *access_log; /* NULL, "stdout" or a path. */
     struct config_place access_log_place;
     CONFIG_LIST(struct log_field) log_fields;
-    uint64_t max_body; /* 0 for any. */
+    uint64_t max_body;     /* 0 for any. */
+    uint64_t largest_body; /* That any route takes. */
     page_list error_pages;
     CONFIG_LIST(struct named_value) values;
     struct regex *regexes; /* All that it has. */

@@ -25,6 +25,8 @@ static bool sum_up_sources(struct named_value *value) {
     }
     value->spelling =
         __builtin_popcount(spellings) == 1 ? (enum spelling)__builtin_ctz(spellings) : SPELLED_PLAIN;
+    if (value->regex && value->spelling == SPELLED_AS_URI) /* A piece of one has no query of its own. */
+        value->spelling = SPELLED_AS_PATH;
     return true;
 }
 

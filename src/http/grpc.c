@@ -3,6 +3,8 @@
 #include <nghttp2/nghttp2.h>
 
 bool is_grpc_call(const struct head *request) {
+    if (!slice_equals(request->method, SLICE("POST")))
+        return false;
     const struct field *type = fields_find_named(request->fields, SLICE("content-type"));
     return type && slice_equals_nocase(slice_first(type->value, strlen("application/grpc")),
                                        SLICE("application/grpc"));

@@ -88,8 +88,8 @@ static bool enter_pool(struct exchange *exchange) {
 /* Both return false if they have refused the request. */
 static bool admit_length(struct exchange *exchange, size_t more) {
     const struct route_config *route = exchange->plan.route;
-    if (!route || !route->max_body || exchange->body.length + more <= route->max_body ||
-        exchange->phase == PHASE_TUNNEL)
+    uint64_t largest = route ? route->max_body : exchange->lease->routing->config->largest_body;
+    if (!largest || exchange->body.length + more <= largest || exchange->phase == PHASE_TUNNEL)
         return true;
     exchange_give_up(exchange, 413, BODY_TOO_LARGE);
     return false;
@@ -145,7 +145,7 @@ static void read_request_fields(struct exchange *exchange, const struct head *re
             exchange->expects_continue |= list_has_item(field->value, SLICE("100-continue"));
     }
     exchange->body.expected = request->body == BODY_SIZED ? request->body_length : 0;
-    uint64_t timeout_us = request->accepts_trailers ? grpc_read_timeout(request) : 0;
+    uint64_t timeout_us = request->accepts_trailers && is_grpc_call(request) ? grpc_read_timeout(request) : 0;
     exchange->deadline_us = timeout_us ? exchange->started_us + timeout_us : 0;
     exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
     if (exchange->has_new_request_id)

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "base/path.h"
 #include "base/random.h"
 #include "route/conditions.h"
 #include "route/rate_limit.h"
@@ -75,6 +76,8 @@ static void make_target(struct plan *plan, struct request_view *view) {
         struct slice path = view_path(view);
         struct slice rest = view_path_as_sent(view, (size_t)route_prefix_length(route, path), path.length);
         buffer_append(&target, rest.length ? rest : SLICE("/"));
+        if (path_has_dot_segment(rest)) /* Without the prefix, "..%2F" would lead somewhere else. */
+            view_note_obstacle(view, OBSTACLE_AMBIGUOUS);
     } else {
         template_fill(&target, view, &route->rewrite, IN_URL);
     }
@@ -180,6 +183,8 @@ void plan_make(struct plan *plan, const struct router *router, const struct conf
         fill_edits(plan, &view, &plan->route->response_headers);
     } else if (!view.obstacle) {
         refuse(plan, 404, "no route matches the request");
+    } else if (view.obstacle == OBSTACLE_BODY && facts->head->body_length > config->largest_body) {
+        refuse(plan, 413, BODY_TOO_LARGE);
     }
     FOR_EACH(field, config->log_fields)
         fill(plan, &view, &field->value, IN_LOG);

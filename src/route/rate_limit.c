@@ -7,6 +7,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/path.h"
 #include "base/random.h"
 #include "route/values.h"
 
@@ -33,11 +34,34 @@ static void make_secret(void) {
     random_secret(&secret, sizeof secret);
 }
 
+static void read_path(struct request_view *view, unsigned reading) {
+    const struct regex *regex = view->captured_by;
+    view_read_path(view, reading);
+    if (regex)
+        view_capture(view, regex);
+}
+
+/* A key may be a piece of the path, and "/rooms/7%2Fa" is room 7 to some backends. With a dot segment too,
+ * there is no telling. */
+static const struct key_source *read_key(struct buffer *bytes, struct request_view *view,
+                                         const struct rate_limit_config *limit) {
+    struct slice path = head_path(view->facts.head);
+    unsigned reading = path_is_plain(path) ? 0 : path_doubts(path) & READS_EVERY_SEPARATOR;
+    if (reading && path_has_dot_segment(path))
+        view_note_obstacle(view, OBSTACLE_AMBIGUOUS);
+    if (reading)
+        read_path(view, reading);
+    const struct key_source *source = value_read_first(bytes, view, &limit->keys, FOR_LIMIT);
+    if (reading)
+        read_path(view, 0);
+    return source;
+}
+
 uint64_t rate_limit_key(const struct rate_limit_config *limit, struct request_view *view) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_secret);
     struct buffer bytes = {0};
-    const struct key_source *source = value_read_first(&bytes, view, &limit->keys, FOR_LIMIT);
+    const struct key_source *source = limit->keys.count ? read_key(&bytes, view, limit) : NULL;
     if (!source)
         value_read(&bytes, view, &(struct value_source){.kind = FROM_BINARY_CLIENT_IP}, FOR_LIMIT);
     /* No text from one source counts against the same text from another. */

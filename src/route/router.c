@@ -171,12 +171,14 @@ static void compare_readings(const struct router *router, struct request_view *v
     unsigned doubts = path_doubts(path);
     if (path.length << __builtin_popcount(doubts) > READINGS_WORK)
         view_note_obstacle(view, OBSTACLE_AMBIGUOUS);
+    view->regex_work.counts_all = true;
     for (unsigned reading = doubts; reading && !view->obstacle; reading = (reading - 1) & doubts) {
         view_read_path(view, reading);
         const struct route_config *other = match_reading(router, view);
         if (other != route && ((route && route_is_fence(route)) || (other && route_is_fence(other))))
             view_note_obstacle(view, OBSTACLE_AMBIGUOUS);
     }
+    view->regex_work.counts_all = false;
     if (doubts)
         view_read_path(view, 0);
 }

@@ -21,7 +21,8 @@ static bool regex_covers(const struct regex *regex, const struct claim *claim) {
     const struct regex *own = claim->route->path_regex;
     if (own && slice_equals(regex_pattern(own), regex_pattern(regex)))
         return true;
-    return claim->route->paths.count && regex_match(regex, claim->path, &(uint32_t){0}) == REGEX_MATCHES;
+    return claim->route->paths.count &&
+           regex_match(regex, claim->path, &(struct regex_work){0}) == REGEX_MATCHES;
 }
 
 static bool covers(const struct route_config *earlier, void *context) {

@@ -126,13 +126,24 @@ static bool add_to_host(struct buffer *out, const struct value_source *source, s
     return value.length > 0;
 }
 
+/* The first byte of the next text after this part, or 0. */
+static uint8_t next_written(const struct text_template *form, const struct value_source *part) {
+    while (++part < form->parts.items + form->parts.count)
+        if (part->kind == FROM_TEXT)
+            return (uint8_t)part->name.data[0];
+    return 0;
+}
+
 /* Returns whether it could be added. A value that follows a whole host starts the path. */
-static bool add_to_url(struct buffer *out, const struct value_source *source, struct slice value,
-                       bool has_host) {
+static bool add_to_url(struct buffer *out, const struct text_template *form,
+                       const struct value_source *source, struct slice value) {
+    bool has_host = template_has_host(form);
     enum spelling spelling = source_spelling(source);
     struct url_so_far url = read_url(buffer_bytes(out), has_host);
-    bool awaits_host = !url.host.length ||
-                       (is_one_of((uint8_t)slice_end(url.host)[-1], ".-:") && spelling != SPELLED_AS_URI);
+    uint8_t before = url.host.length ? (uint8_t)slice_end(url.host)[-1] : 0,
+            after = next_written(form, source);
+    bool is_within_host = is_one_of(before, ".-:") || is_one_of(after, ".-:") || isalnum(after);
+    bool awaits_host = !before || (is_within_host && spelling != SPELLED_AS_URI && source->kind != FROM_PATH);
     if (url.part == URL_SCHEME)
         buffer_append(out, value);
     else if (url.part == URL_HOST && awaits_host)
@@ -166,6 +177,11 @@ bool template_gives_query(const struct text_template *form) {
     return false;
 }
 
+static bool ends_path(const struct text_template *form, const struct value_source *part) {
+    return part + 1 == form->parts.items + form->parts.count ||
+           (part[1].kind == FROM_TEXT && slice_starts_with(part[1].name, SLICE("?")));
+}
+
 static bool is_finished_safely(struct buffer *out, const struct text_template *form, enum setting setting) {
     if (setting == IN_URL)
         return finish_url(out, template_has_host(form), !template_is_fixed(form));
@@ -181,16 +197,18 @@ void template_fill(struct buffer *out, struct request_view *view, const struct t
                    enum setting setting) {
     bool is_safe = true;
     struct buffer value = {0};
+    size_t from_request = 0;
     FOR_EACH(part, form->parts) {
         bool needs_no_escape = part->kind == FROM_TEXT || setting == IN_LOG;
         buffer_truncate(&value, 0);
-        value_read(needs_no_escape ? out : &value, view, part, FOR_TEXT);
+        value_read(needs_no_escape ? out : &value, view, part,
+                   setting == IN_URL && ends_path(form, part) ? FOR_TAIL : FOR_TEXT);
         if (needs_no_escape)
             continue;
-        if (buffer_length(out) + buffer_length(&value) > HEAD_MAX_BYTES)
+        if ((from_request += buffer_length(&value)) > HEAD_MAX_BYTES)
             is_safe = false;
         else if (setting == IN_URL)
-            is_safe &= add_to_url(out, part, buffer_bytes(&value), template_has_host(form));
+            is_safe &= add_to_url(out, form, part, buffer_bytes(&value));
         else
             add_escaped(out, buffer_bytes(&value), setting);
     }

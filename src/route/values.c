@@ -37,21 +37,17 @@ static struct slice path_for(struct request_view *view, enum purpose purpose) {
     return purpose >= FOR_CONDITION ? view_path(view) : head_path(view->facts.head);
 }
 
+/* A piece of "/a/secret/../b" must not come from the part that no route has judged. */
+static enum purpose for_piece(enum purpose purpose) {
+    return purpose <= FOR_TEXT ? FOR_CONDITION : purpose;
+}
+
 static struct slice unless_empty(struct slice text) {
     return text.length ? text : ABSENT;
 }
 
 static struct slice field_value(const struct field *field) {
     return field ? field->value : ABSENT;
-}
-
-static struct slice find_capture(struct request_view *view, const struct value_source *source,
-                                 enum purpose purpose) {
-    struct regex_span group = view_group(view, source);
-    if (!group.is_set)
-        return ABSENT;
-    return purpose == FOR_TEXT ? view_path_as_sent(view, group.start, group.end)
-                               : (struct slice){view_path(view).data + group.start, group.end - group.start};
 }
 
 /* For the values that stand in the request as they are. */
@@ -67,10 +63,10 @@ static struct slice find_text(struct request_view *view, const struct value_sour
     case FROM_STICKY:
         return find_cookie(head->fields, source->name);
     case FROM_PATH:
-        return source->number ? leading_segments(path_for(view, purpose), source->number)
+        return source->number ? leading_segments(path_for(view, for_piece(purpose)), source->number)
                               : path_for(view, purpose);
     case FROM_SEGMENT:
-        return unless_empty(nth_segment(path_for(view, purpose), source->number));
+        return unless_empty(nth_segment(path_for(view, for_piece(purpose)), source->number));
     case FROM_METHOD:
         return head->method;
     case FROM_SCHEME:
@@ -88,8 +84,6 @@ static struct slice find_text(struct request_view *view, const struct value_sour
         return identity ? slice_of(identity->subject) : ABSENT;
     case FROM_CLIENT_FINGERPRINT:
         return identity ? slice_of(identity->fingerprint) : ABSENT;
-    case FROM_CAPTURE:
-        return find_capture(view, source, purpose);
     default:
         return source->name;
     }
@@ -121,6 +115,23 @@ static void add_uri(struct buffer *out, struct request_view *view, enum purpose 
         rest = slice_after(rest, head_path(view->facts.head).length);
     }
     buffer_append(out, rest);
+}
+
+static bool add_capture(struct buffer *out, struct request_view *view, const struct value_source *source,
+                        enum purpose purpose) {
+    struct regex_span group = view_group(view, source);
+    if (!group.is_set)
+        return false;
+    struct slice text = purpose <= FOR_TEXT
+                            ? view_path_as_sent(view, group.start, group.end)
+                            : (struct slice){view_path(view).data + group.start, group.end - group.start};
+    while (purpose == FOR_TEXT && memchr(text.data, ';', text.length)) {
+        buffer_append(out, slice_split(&text, ';'));
+        struct slice rest = text;
+        text = slice_after(text, slice_split(&rest, '/').length);
+    }
+    buffer_append(out, text);
+    return true;
 }
 
 static void add_client(struct buffer *out, struct ip ip, bool is_binary, enum purpose purpose) {
@@ -161,7 +172,8 @@ static void tidy_query(struct buffer *text, const struct named_value *value) {
 static void add_named_value(struct buffer *out, struct request_view *view, const struct named_value *value,
                             enum purpose purpose) {
     struct buffer made = {0};
-    bool is_present = value_read_first(&made, view, &value->from, purpose);
+    bool is_present =
+        value_read_first(&made, view, &value->from, value->regex ? for_piece(purpose) : purpose);
     if (value->drop_query.count || value->sort_query)
         tidy_query(&made, value);
     struct slice text = buffer_bytes(&made);
@@ -182,6 +194,8 @@ bool value_read(struct buffer *out, struct request_view *view, const struct valu
     switch (source->kind) {
     case FROM_QUERY:
         return add_query(out, query_of(facts->head->target), source->name);
+    case FROM_CAPTURE:
+        return add_capture(out, view, source, purpose);
     case FROM_URI:
         add_uri(out, view, purpose);
         break;

@@ -5,8 +5,9 @@
 
 /* What a value is read for decides how paths and addresses are written. */
 enum purpose {
-    FOR_TEXT,      /* All as it was sent. */
-    FOR_KEY,       /* The same, but that captures are in normal form. */
+    FOR_TAIL,      /* As the next, but a capture keeps its ;parameters, since it ends a URL's path. */
+    FOR_TEXT,      /* The whole path is as it was sent, and a piece of it is the one that conditions saw. */
+    FOR_KEY,       /* All is as it was sent, but that captures are in normal form. */
     FOR_CONDITION, /* Every part of the path is in normal form. */
     FOR_LIMIT,     /* The same, and an IPv6 client is its /64. */
 };

@@ -28,7 +28,7 @@ enum obstacle {
 struct request_view {
     struct request_facts facts;
     enum obstacle obstacle; /* Once it is set, later answers are not to be trusted. */
-    uint32_t regex_work;
+    struct regex_work regex_work;
     struct json_body json;
 
     struct slice resolved_path, normal_path; /* Unset until view_path() is first called. */

@@ -44,7 +44,7 @@ START_TEST(work_is_bounded_whether_it_is_backtracking_or_scanning) {
         memset(subject, 'a', sizeof subject);
         subject[cases[i].length - 1] = '!';
         ck_assert(regex_add(&list, slice_of(cases[i].pattern), &(struct regex_error){0}));
-        ck_assert_msg(regex_match(list, (struct slice){subject, cases[i].length}, &(uint32_t){0}) ==
+        ck_assert_msg(regex_match(list, (struct slice){subject, cases[i].length}, &(struct regex_work){0}) ==
                           cases[i].result,
                       "%s", cases[i].pattern);
     }
