@@ -147,3 +147,10 @@ def test_term_while_the_start_waits_for_discovery(lab):
     gate.wait_for()
     proxy.signal(signal.SIGTERM)
     assert proxy.wait_for_exit() == 0
+
+
+def test_usr2_ends_nothing(lab):
+    proxy = lab.proxy([lab.backend()])
+    proxy.signal(signal.SIGUSR2)
+    proxy.wait_for_log("USR2 does nothing")
+    assert proxy.get().status == 200

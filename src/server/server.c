@@ -18,7 +18,7 @@
 
 enum { SHUTDOWN_CHECK_MS = 5, ADMIN_CLIENTS_MAX = 256 };
 
-static const int handled_signals[] = {SIGHUP, SIGUSR1, SIGTERM, SIGINT};
+static const int handled_signals[] = {SIGHUP, SIGUSR1, SIGUSR2, SIGTERM, SIGINT};
 
 static struct {
     uint64_t started_ms;
@@ -173,12 +173,13 @@ static void shut_down(void) {
     deadline_set(&self.shutdown_check, 0);
 }
 
-/* These two would end the process while it starts, before it has handlers for them. */
+/* These would end the process while it starts, before it has handlers for them. */
 static void mask_routine_signals(int how) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGHUP);
     sigaddset(&signals, SIGUSR1);
+    sigaddset(&signals, SIGUSR2);
     pthread_sigmask(how, &signals, NULL);
 }
 
@@ -187,6 +188,8 @@ static void on_signal(uv_signal_t *handle, int signal) {
         reload_request(NULL);
     else if (signal == SIGUSR1)
         publisher_reopen_access_log();
+    else if (signal == SIGUSR2) /* nginx's users send it to upgrade. */
+        log_error("USR2 does nothing; restart ringway to run a new version");
     else
         shut_down();
 }
