@@ -150,8 +150,9 @@ def test_pools_that_trust_the_same_roots_share_them(lab):
 
 def test_a_connection_keeps_its_own_certificate_through_reloads_and_not_the_others(lab):
     certificates = [lab.authority.issue(f"site-{number}.test") for number in range(100)]
+    # Each helper thread keeps memory from the first configs that it loads, so there is just one.
     proxy = lab.proxy([lab.backend()], protocol="http1+tls", listener={"certificates": certificates},
-                      program=program_from("RINGWAY_RELEASE"))
+                      program=program_from("RINGWAY_RELEASE"), wrapper=["env", "UV_THREADPOOL_SIZE=1"])
     clients = []
 
     def resident_after(reloads):
@@ -160,6 +161,6 @@ def test_a_connection_keeps_its_own_certificate_through_reloads_and_not_the_othe
             assert clients[-1].get().status == 200
             proxy.reload()
         return proxy.rss_bytes()
-    before = resident_after(8)  # Each helper thread has had its turn.
+    before = resident_after(3)
     assert resident_after(12) - before < 10 * MEGABYTE
     assert {client.get().status for client in clients} == {200}
