@@ -11,7 +11,8 @@ BUILD_PACKAGES=(
 # The same, for other distributions.
 BUILD_NEEDS="C and C++17 compilers, Meson 1.0, pkg-config, and the development files of
 libuv 1.44, liburing 2.3, llhttp 9.2.1, xxHash 0.8, zlib, toml++ 3.3, Jansson, simdjson 3, PCRE2 10.34,
-OpenSSL 3, nghttp2 and c-ares 1.18, or later versions. libcurl and libzookeeper are optional, for discovery."
+OpenSSL 3, nghttp2 1.61 and c-ares 1.18, or later versions. libcurl 7.87 and libzookeeper are optional, for
+discovery."
 
 LINT_PACKAGES=(clang-format clang-tidy shellcheck flake8 mypy)
 

@@ -111,12 +111,15 @@ static void log_failing_open(struct monitor *monitor) {
 static void step_all(struct deadline *deadline) {
     struct monitor *monitor = CONTAINER_OF(deadline, struct monitor, next_step);
     struct roster *roster = monitor->roster;
+    bool has_ramp_out = false;
     for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
          entry++) {
         step_ramp(entry->backend->watch, monitor->config->ramp_ms);
+        has_ramp_out |= entry->backend->draining && is_ramping(entry->backend->watch);
         if (is_ramping(entry->backend->watch))
             deadline_set(deadline, RAMP_STEP_MS);
     }
+    roster->has_ramp_out = has_ramp_out;
     if (step_weights(roster, monitor->config->ramp_ms))
         deadline_set(deadline, RAMP_STEP_MS);
     settle_shares(monitor);
@@ -156,6 +159,8 @@ static void restate(struct watch *watch) {
     bool draining = watch->entry->drain || backend->drained_by_admin;
     if (draining != backend->draining)
         start_lingering(watch, draining);
+    if (draining && watch->from < watch->to)
+        monitor->roster->has_ramp_out = true;
     backend->draining = draining;
     bool counts = backend->healthy && !backend->draining;
     bool is_silent = backend->healthy && backend->outlier.is_convicted && backend->outlier.is_silent;

@@ -143,7 +143,7 @@ static struct pick pick_by_tier(struct search *search) {
     bool any_healthy = search->roster->healthy_count > 0;
     enum tier last = !any_healthy ? TIER_DOWN : search->demand->tried_count ? TIER_BACKUP : TIER_EJECTED;
     for (search->tier = TIER_IN_SERVICE; search->tier <= last; search->tier++) {
-        bool may_be_draining = search->tier == TIER_IN_SERVICE && search->roster->rules.ramps;
+        bool may_be_draining = search->tier == TIER_IN_SERVICE && search->roster->has_ramp_out;
         const struct roster_entry *first =
             any_healthy || may_be_draining || search->tier == TIER_DOWN ? find_first(search) : NULL;
         if (first) {

@@ -38,6 +38,7 @@ struct roster {
     double mean_weight;
     uint64_t fingerprint;
     struct admission_rules rules;
+    atomic_bool has_ramp_out;    /* A draining backend may still serve some keys. The control thread's. */
     atomic_size_t healthy_count; /* Of backends that are healthy and not draining. The control thread's. */
     struct earlier_weights earlier[EARLIER_WEIGHTS_MAX]; /* The latest first. */
     size_t earlier_count;

@@ -50,7 +50,8 @@ static void check_pool(const struct pool_config *pool) {
 
 static void check_path(struct slice path) {
     char *out = memory_new(path.length, 1);
-    struct slice normal = slice_between(out, put_normal_path(out, path));
+    struct slice normal =
+        slice_between(out, put_normal_path(out, slice_between(out, put_resolved_path(out, path, 0))));
     if (slice_starts_with(path, SLICE("/")))
         require(slice_starts_with(normal, SLICE("/")) && !memmem(normal.data, normal.length, "/../", 4));
     free(out);
@@ -75,7 +76,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     require(!config == (faults.errors > 0));
     for (size_t i = 0; i < faults.count; i++)
-        require(faults.items[i].place.line && !strpbrk(faults.items[i].message, "\r\n"));
+        require((faults.items[i].place.line || strcmp(faults.items[i].file, "/etc/ringway.toml") != 0) &&
+                !strpbrk(faults.items[i].message, "\r\n"));
     for (size_t i = 0; config && i < config->pools.count; i++)
         check_pool(&config->pools.items[i]);
     for (size_t i = 0; config && i < config->routes.count; i++)
