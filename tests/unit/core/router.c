@@ -52,7 +52,8 @@ START_TEST(the_table_finds_what_a_scan_finds_and_never_a_route_that_is_called_un
             struct head head = {.method = SLICE("GET"),
                                 .host = slice_of(hosts[pair % COUNT_OF(hosts)]),
                                 .target = slice_of(paths[pair / COUNT_OF(hosts)])};
-            struct request_view view = {.facts = {.head = &head, .origin = &(struct origin){0}}};
+            struct request_view view = {
+                .facts = {.head = &head, .origin = &(struct origin){.secure = false}}};
             const struct route_config *first = NULL;
             FOR_EACH(route, config->routes)
                 if (!first && is_for_host(route, head.host) && !route_mismatch(route, &view).kind)
