@@ -22,6 +22,7 @@ enum {
 struct regex {
     struct regex *next;
     struct slice pattern;
+    struct slice suffix; /* Every subject that matches ends with it. */
     pcre2_code *quick, *metered;
     bool is_anchored, has_jit;
     size_t prefix_length;
@@ -84,6 +85,22 @@ static size_t find_prefix(char *prefix, struct slice pattern) {
     return is_last_certain || !length ? length : length - 1;
 }
 
+/* As in "\.php$". A pattern has none if it has anything that could change what its last letters mean. */
+static struct slice find_suffix(struct slice pattern) {
+    for (size_t i = 0; i + 1 < pattern.length; i++) {
+        struct slice rest = slice_after(pattern, i);
+        bool is_plain_group = slice_starts_with(rest, SLICE("(?:")) || slice_starts_with(rest, SLICE("(?<"));
+        if (rest.data[0] == '|' || slice_starts_with(rest, SLICE("\\Q")) ||
+            slice_starts_with(rest, SLICE("(*")) || (slice_starts_with(rest, SLICE("(?")) && !is_plain_group))
+            return SLICE_EMPTY;
+    }
+    const char *end = slice_end(pattern) - 1, *start = end;
+    while (start > pattern.data && isalnum((uint8_t)start[-1]))
+        start--;
+    return *end == '$' && (start == pattern.data || start[-1] != '\\') ? slice_between(start, end)
+                                                                       : SLICE_EMPTY;
+}
+
 bool regex_add(struct regex **list, struct slice pattern, struct regex_error *error) {
     struct regex *regex = memory_new(1, sizeof *regex + pattern.length);
     regex->pattern = pattern;
@@ -106,6 +123,7 @@ bool regex_add(struct regex **list, struct slice pattern, struct regex_error *er
     regex->has_jit = jit_size > 0;
     regex->is_anchored = info(regex->quick, PCRE2_INFO_ALLOPTIONS) & PCRE2_ANCHORED;
     regex->prefix_length = find_prefix(regex->prefix, pattern);
+    regex->suffix = find_suffix(pattern);
     regex->next = *list;
     *list = regex;
     return true;
@@ -183,6 +201,9 @@ static int match_quickly(const struct regex *regex, struct slice subject) {
 enum regex_result regex_match(const struct regex *regex, struct slice subject, struct regex_work *work) {
     if (work->steps > REQUEST_WORK)
         return REGEX_GAVE_UP;
+    if (!slice_equals(slice_after(subject, subject.length - SMALLER(subject.length, regex->suffix.length)),
+                      regex->suffix))
+        return REGEX_DIFFERS;
     if (!self.data)
         open_thread();
     int result = work->counts_all ? PCRE2_ERROR_MATCHLIMIT : match_quickly(regex, subject);

@@ -12,8 +12,8 @@ struct regex_error {
     size_t offset;
 };
 
-/* Adds one to the front of a list, which starts as NULL. Returns false for a bad pattern. `pattern` must
- * outlive it. */
+/* Adds one to the front of a list, which starts as NULL. Returns false for a bad pattern. `pattern` is not
+ * empty, and must outlive it. */
 bool regex_add(struct regex **list, struct slice pattern, struct regex_error *error);
 void regex_free_list(struct regex *list);
 /* "jit" if the whole list runs as machine code, otherwise "interpreter"; NULL for an empty one. */

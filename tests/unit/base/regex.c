@@ -28,6 +28,23 @@ START_TEST(the_prefix_is_what_every_match_starts_with) {
 }
 END_TEST
 
+START_TEST(a_pattern_may_end_otherwise_than_it_looks) {
+    static const char *const cases[][2] = {
+        {"\\.php$", "/a.php"}, {"a|php$", "a!"},   {"(?i)php$", "PHP"}, {"\\d$", "7"},
+        {"\\x41$", "A"},       {"\\Qa$", "a$!"},   {"a\\$", "a$!"},     {"(?x)a#b$", "a!"},
+        {"a(*ACCEPT)b$", "a"}, {"(?m)a$", "a\nb"},
+    };
+    struct regex *list = NULL;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        ck_assert(regex_add(&list, slice_of(cases[i][0]), &(struct regex_error){0}));
+        ck_assert_msg(regex_match(list, slice_of(cases[i][1]), &(struct regex_work){0}) == REGEX_MATCHES,
+                      "%s", cases[i][0]);
+    }
+    regex_free_list(list);
+    regex_close_thread();
+}
+END_TEST
+
 START_TEST(work_is_bounded_whether_it_is_backtracking_or_scanning) {
     static const struct {
         const char *pattern;
@@ -53,5 +70,5 @@ START_TEST(work_is_bounded_whether_it_is_backtracking_or_scanning) {
 }
 END_TEST
 
-RUN_TESTS("regex", the_prefix_is_what_every_match_starts_with,
+RUN_TESTS("regex", a_pattern_may_end_otherwise_than_it_looks, the_prefix_is_what_every_match_starts_with,
           work_is_bounded_whether_it_is_backtracking_or_scanning)
