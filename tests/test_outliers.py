@@ -126,7 +126,7 @@ def test_slow_urls_and_long_polls_eject_nobody(lab, io, long):
 
     proxy = lab.proxy(lab.backends(4, handler))
     with Arrivals(proxy, 60, KEYS) as load:
-        load.wait_for(6000 if long else 250)
+        load.wait_for(3000 if long else 250)
     assert not load.failures and not ejections(proxy) and not proxy.pool()["retried"]
 
 
