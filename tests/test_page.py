@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from harness import PATIENCE_SECONDS, Gate, wait_until
+from harness import PATIENCE_SECONDS, Gate, to_toml, wait_until
 
 MARKUP = "<img src=x onerror=document.title='run'>"
 QUICK = {"interval": "50ms"}
@@ -73,6 +74,10 @@ class Browser:
     def type(self, selector, text):
         assert self.each(selector, "(node.focus(), node.select())")
         self.call("Input.insertText", text=text)
+
+    def refresh(self):
+        """Has the page poll now."""
+        self.evaluate("dispatchEvent(new Event('hashchange'))")
 
     def open(self, proxy, width=1280, scheme="light"):
         self.call("Emulation.setDeviceMetricsOverride", width=width, height=900, deviceScaleFactor=1,
@@ -239,7 +244,7 @@ def test_the_page_shows_an_ejection_and_a_pool_that_fails_open(lab, page):
     page.open(proxy)
     assert sorted(page.each("#backends .badge")) == ["ejected", "suspect", "up", "up"]
     assert any("status 503 · next trial in" in text for text in page.each("#backends .state small"))
-    assert page.each("#pools .badge") == ["1 ejected"]
+    assert page.each("#pools .badge") == ["1 ejected", "1 suspect", "failing open"]
     assert page.each("#notices b") == ["The pool is failing open"]
 
 
@@ -264,3 +269,152 @@ def test_the_page_shows_what_is_known_of_prompts(lab, page):
     assert "75.0% of prompts cached · backlog 0 kB" in page.each("#backends .name small")[0]
     page.type("#key", "hello")
     wait_until(lambda: "a prompt goes by" in page.each("#verdict")[0])
+
+
+@pytest.mark.parametrize("source, form, field", [("header:X-Key", " u{} ", "X-Key"),
+                                                 ("host", "Site{}.Test:80", "Host")])
+def test_a_typed_key_goes_where_the_proxy_sends_it(lab, page, source, form, field):
+    proxy = lab.proxy(lab.backends(5), {"key": source})
+    keys = [form.format(number) for number in range(12)]
+    served = {key: proxy.get(fields={field: key}).backend for key in keys}
+    assert proxy.owners(keys) == served
+    assert {key: json.loads(proxy.admin("/route?key=" + quote(key)).body)["owner"] for key in keys} == served
+    page.open(proxy)
+    for key, order in proxy.choices(keys[:4], 4).items():
+        page.type("#key", key)
+        page.wait_for("#order .owner", order)
+
+
+def test_shares_of_traffic_state_their_window_and_start_afresh_after_a_restart(lab, page):
+    a, b = lab.backends(2)
+    proxy = lab.proxy([a, b])
+    keys = {"a": proxy.key_of(a), "b": proxy.key_of(b)}
+
+    def send(names):
+        for name in names:
+            proxy.get(key=keys[name])
+
+    send("aaaaa")
+    page.open(proxy)
+    assert page.each("#backends [data-label=Traffic]") == ["100.0%", "0%"]
+    assert "over all requests so far" in page.each("#window")[0]
+    send("b")
+    page.refresh()
+    page.wait_for("#backends [data-label=Traffic]", ["0%", "100.0%"])
+    assert re.fullmatch(r"Share of traffic is over the last \d+ s\.", page.each("#window")[0])
+
+    proxy.stop()
+    proxy.launch()
+    page.refresh()
+    page.wait_for("#backends [data-label=Requests]", ["0", "0"])
+    send("aaab")
+    page.refresh()
+    page.wait_for("#backends [data-label=Requests]", ["3", "1"])
+    assert page.each("#backends [data-label=Traffic]") == ["75.0%", "25.0%"]
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_hot_key_leaves_an_owner_that_is_down(lab, page, shown):
+    backends = lab.backends(3)
+    proxy = lab.proxy(backends, {"health": QUICK, "show_keys": shown})
+    owner, second, _ = proxy.in_order(backends)
+    proxy.get(key="k")
+    owner.stop()
+    proxy.wait_for_state(owner, "down")
+    page.open(proxy)
+    assert page.each("#hot-keys .owner", "node.innerText") == [
+        f"{second.name if shown else '–'}\nowner {owner.name} is down"]
+
+
+def routed(lab, pools):
+    return lab.start({"pools": pools, "routes": [{"host": f"{name}.test", "pool": name} for name in pools]})
+
+
+def test_failing_discovery_marks_the_tab_of_another_pool(lab, page):
+    path = lab.folder / "members.toml"
+    path.write_text(to_toml({"backends": lab.backends(1)}))
+    proxy = routed(lab, {"first": lab.pool(lab.backends(1)),
+                         "second": lab.pool(None, discovery={"type": "file", "path": path})})
+    path.write_text("backends = [")
+    wait_until(lambda: proxy.pool("second")["discovery"]["state"] == "failing")
+    page.open(proxy)
+    assert page.each("#pools [aria-current=true]") == ["first"]
+    assert page.each("#pools [href$=second] .badge") == ["discovery failing"]
+
+
+def numbered(lab, count, **options):
+    """A pool of b0, b1 and so on."""
+    backend = lab.backend()
+    return lab.pool([backend.member(name=f"b{number}") for number in range(count)], health=False, **options)
+
+
+def test_filters_end_with_their_pool(lab, page):
+    backend = lab.backend(name="x")
+    proxy = routed(lab, {"first": lab.pool([backend.member(drain=True)]), "second": numbered(lab, 2)})
+    page.open(proxy)
+    page.type("#filter", "x")
+    page.click("#states [data-state=drained]")
+    page.click("#pools [href$=second]")
+    page.wait_for("#backends .name b", ["b0", "b1"])
+    assert page.each("#filter", "node.value") == [""]
+
+
+def test_the_chart_picks_one_backend_and_a_heading_reverses(lab, page):
+    page.open(routed(lab, {"web": numbered(lab, 101, vnodes=16)}))
+    for first, direction in [("b0", "ascending"), ("b100", "descending"), ("b0", "ascending")]:
+        page.click("[data-order=name] button")
+        assert page.each("#backends .name b")[0] == first
+        assert page.each("[data-order=name]", "node.ariaSort") == [direction]
+    page.each("#skyline [data-backend=b1]", "node.dispatchEvent(new MouseEvent('click', {bubbles: true}))")
+    assert page.each("#backends .name b") == ["b1"]
+    page.type("#filter", "b10")
+    assert page.each("#backends .name b") == ["b10", "b100"]
+
+
+def test_the_focus_stays_on_its_hot_key(lab, page):
+    proxy = lab.proxy(lab.backends(1), {"show_keys": True})
+    proxy.get(key="first")
+    page.open(proxy)
+    page.each("#hot-keys button", "node.focus()")
+    client = proxy.client()
+    wait_until(lambda: client.get(key="second") and proxy.pool()["hot_keys"][0]["key"] == "second")
+    page.refresh()
+    page.wait_for("#hot-keys .key", ["second", "first"])
+    assert page.evaluate("document.activeElement.textContent") == "first"
+
+
+@pytest.mark.parametrize("out, rank", [(9, "10"), (35, "…")])
+def test_a_lookup_shows_the_chosen_backend_however_late_a_choice(lab, page, out, rank):
+    proxy = routed(lab, {"web": numbered(lab, 40, vnodes=16, ramp="0s")})
+    order = proxy.choices(["k"], 39)["k"]
+    for member in proxy.config["pools"]["web"]["backends"]:
+        member["drain"] = member["name"] in order[:out]
+    proxy.reload()
+    page.open(proxy)
+    page.type("#key", "k")
+    page.wait_for("#order .owner", [*order[:8], order[out]])
+    assert page.each("#order .chosen", "node.dataset.rank") == [rank]
+
+
+def test_a_config_without_pools_still_has_its_notices_and_explains_urls(lab, page):
+    proxy = lab.start({"routes": [{"respond": {"status": 204}}]})
+    proxy.config_path.write_text("listen = [")
+    proxy.signal(signal.SIGHUP)
+    page.open(proxy)
+    page.wait_for("#notices b", ["The last reload failed, and changed nothing"])
+    assert page.each("#no-pools") and page.each("main h2") == ["Look up a key or a URL"]
+    page.type("#key", "http://site.test/")
+    wait_until(lambda: "answered with 204" in "".join(page.each("#explanation")))
+
+
+def test_a_large_pool_with_long_names_fits_a_phone(lab, page):
+    backend = lab.backend()
+    members = [backend.member(name=f"{'n' * 90}{number}", drain=number == 7) for number in range(300)]
+    name = "p" * 60
+    proxy = routed(lab, {name: lab.pool(members, health=False, vnodes=16, show_keys=True)})
+    proxy.get(fields={"Host": f"{name}.test"}, key="k" * 100)
+    page.open(proxy, width=360)
+    page.click("#hot-keys .key")
+    wait_until(lambda: page.each("#order li"))
+    assert "The busiest is" in page.each("#skyline-caption")[0]
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360

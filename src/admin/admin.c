@@ -18,6 +18,7 @@
 #include "health/monitor.h"
 #include "proxy/explain.h"
 #include "route/query.h"
+#include "route/typed_key.h"
 
 /* Valid while the head is being reported. */
 struct request {
@@ -105,6 +106,8 @@ static bool find_pool(struct call *call, const struct request *request, struct a
     }
     if (request->pool.length)
         call_refuse(call, 404, "there is no such pool; /status lists them");
+    else if (!config->pools.count)
+        call_refuse(call, 404, "the config has no pools");
     else
         call_refuse(call, 400, "there are several pools; name one with pool=NAME");
     return false;
@@ -159,10 +162,13 @@ static void serve_route(struct call *call, const struct request *request) {
     struct admin_pool pool;
     if ((offers_token && !admit_token(call, request)) || !find_pool(call, request, &pool))
         return;
-    if (request->key.length)
-        call_answer_json(call, lookup_route(&pool, request->key, offers_token));
+    struct buffer room = {0};
+    struct slice key = typed_key_read(pool.config, request->key, &room);
+    if (key.length)
+        call_answer_json(call, lookup_route(&pool, key, offers_token));
     else
         call_refuse(call, 400, "give a key with key=KEY");
+    buffer_clear(&room);
 }
 
 /* A pool's fields may hold its credentials, so those take the token. */

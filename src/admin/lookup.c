@@ -2,7 +2,6 @@
 
 #include "base/json.h"
 #include "placement/arcs.h"
-#include "pool/pick.h"
 
 enum { ORDER_MAX = 32, RING_SAMPLES = 256 };
 
@@ -47,6 +46,15 @@ static size_t order_of(const struct roster *roster, struct slice key, size_t cho
     return count;
 }
 
+struct pick lookup_pick(const struct admin_pool *pool, struct slice key) {
+    return pick_backend(
+        pool->pool, pool->roster,
+        &(struct demand){.kind = config_pins_sessions(pool->config) ? DEMAND_SESSION : DEMAND_PLAIN,
+                         .key = key,
+                         .hash = key_hash(key),
+                         .is_preview = true});
+}
+
 json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_digest) {
     const struct roster *roster = pool->roster;
     const char *note = config_placement_note(pool->config);
@@ -56,12 +64,7 @@ json_t *lookup_route(const struct admin_pool *pool, struct slice key, bool with_
     size_t choices[ORDER_MAX];
     size_t count = order_of(roster, key, choices);
     const struct roster_entry *owner = count ? &roster->entries[choices[0]] : NULL;
-    struct pick pick = pick_backend(
-        pool->pool, roster,
-        &(struct demand){.kind = config_pins_sessions(pool->config) ? DEMAND_SESSION : DEMAND_PLAIN,
-                         .key = key,
-                         .hash = key_hash(key),
-                         .is_preview = true});
+    struct pick pick = lookup_pick(pool, key);
 
     json_t *order = json_array(), *object = json_object();
     for (size_t i = 0; i < count; i++)

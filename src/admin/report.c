@@ -3,6 +3,7 @@
 #include <math.h>
 #include <xxhash.h>
 
+#include "admin/lookup.h"
 #include "base/log.h"
 #include "io/loop.h"
 #include "pool/pick.h"
@@ -56,13 +57,22 @@ static void note_counters(struct pool_report *noted, const struct pool_slot *slo
     }
 }
 
+/* Only a key whose whole text was kept can be placed again. */
+static size_t place_hot_key(const struct admin_pool *pool, const struct hot_key *key) {
+    if (!key->length || key->length > sizeof key->text)
+        return RINGWAY_NONE;
+    const struct roster_entry *entry = lookup_pick(pool, (struct slice){key->text, key->length}).entry;
+    return entry ? (size_t)(entry - pool->roster->entries) : RINGWAY_NONE;
+}
+
 static void note_hot_keys(struct pool_report *noted, const struct admin_pool *pool) {
     struct hot_key top[HOT_KEYS_SHOWN];
     noted->hot_key_count = hot_keys_top(&pool->pool->hot_keys, top, COUNT_OF(top));
     for (size_t i = 0; i < noted->hot_key_count; i++) {
         if (!config_shows_keys(pool->config))
             top[i].length = 0;
-        noted->hot_keys[i] = (struct hot_key_report){top[i], RINGWAY_NONE, 1};
+        noted->hot_keys[i] = (struct hot_key_report){
+            .key = top[i], .owner = RINGWAY_NONE, .chosen = place_hot_key(pool, &top[i]), .spread = 1};
     }
     bool is_busy = is_still_busy(COUNTER_MAX(pool->pool->slots, busy_ms));
     for (size_t member = 0; member < pool->roster->count; member++) {

@@ -32,7 +32,8 @@ struct backend_report {
 struct hot_key_report {
     struct hot_key key; /* Its `length` is 0 unless the pool shows its keys now. */
     size_t owner;       /* Its index, or RINGWAY_NONE if it has left the pool. */
-    size_t spread;      /* Over how many backends, now. */
+    size_t chosen; /* The index of where it would go now, or RINGWAY_NONE if that is nowhere or unknown. */
+    size_t spread; /* Over how many backends, now. */
 };
 
 struct histogram_report {

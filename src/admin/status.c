@@ -59,6 +59,10 @@ static struct slice kept_text(const struct hot_key *key) {
     return text;
 }
 
+static json_t *name_at(const struct pool_report *pool, size_t index) {
+    return text_json(index == RINGWAY_NONE ? NULL : pool->backends[index].name);
+}
+
 static json_t *describe_hot_key(const struct pool_report *pool, const struct hot_key_report *hot) {
     char digest[KEY_DIGEST_SIZE];
     key_digest(hot->key.hash, digest);
@@ -71,8 +75,8 @@ static json_t *describe_hot_key(const struct pool_report *pool, const struct hot
     json_object_set_new(object, "truncated", json_boolean(text.length < hot->key.length));
     json_object_set_new(object, "share", number_json(hot->key.share));
     json_object_set_new(object, "spread", count_json(hot->spread));
-    json_object_set_new(object, "owner",
-                        text_json(hot->owner == RINGWAY_NONE ? NULL : pool->backends[hot->owner].name));
+    json_object_set_new(object, "owner", name_at(pool, hot->owner));
+    json_object_set_new(object, "chosen", name_at(pool, hot->chosen));
     return object;
 }
 

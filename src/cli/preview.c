@@ -2,7 +2,7 @@
 
 #include "base/memory.h"
 #include "pool/pin.h"
-#include "route/values.h"
+#include "route/typed_key.h"
 
 bool preview_serves(const struct preview *preview, const struct member_config *backend) {
     return (!backend->drain || !preview->pool->failover) && backend->backup == preview->has_only_backups;
@@ -45,17 +45,6 @@ static json_t *write_notes(const struct pool_config *pool) {
     return notes;
 }
 
-/* Only these kinds of key can start or end with a blank. */
-static bool may_keep_blanks(const struct pool_config *pool) {
-    for (size_t i = 0; i < pool->keys.count; i++)
-        for (size_t j = 0; j < pool->keys.items[i].parts.count; j++) {
-            enum source_kind kind = pool->keys.items[i].parts.items[j].kind;
-            if (kind == FROM_QUERY || kind == FROM_JSON || kind == FROM_TEXT || kind == FROM_VALUE)
-                return true;
-        }
-    return false;
-}
-
 void preview_open(struct preview *preview, const struct pool_config *pool) {
     const struct member_config *backends = pool->backends.items;
     size_t total = pool->backends.count, count = 0;
@@ -75,7 +64,6 @@ void preview_open(struct preview *preview, const struct pool_config *pool) {
         if (preview_serves(preview, &backends[i]))
             members[count++] = members[i];
 
-    bool has_one_part = pool->keys.count == 1 && pool->keys.items[0].parts.count == 1;
     *preview = (struct preview){
         .pool = pool,
         .has_only_backups = preview->has_only_backups,
@@ -84,9 +72,7 @@ void preview_open(struct preview *preview, const struct pool_config *pool) {
         .placement = memory_check(ringway_placement_new(&pool->placement, members, count)),
         .fingerprint = fingerprint,
         .notes = write_notes(pool),
-        .trims_keys = !may_keep_blanks(pool),
         .pins = config_pins_sessions(pool),
-        .only_part = has_one_part ? pool->keys.items[0].parts.items : NULL,
     };
 }
 
@@ -98,21 +84,7 @@ void preview_close(struct preview *preview) {
 }
 
 struct slice preview_key(struct preview *preview, struct slice value) {
-    struct origin origin = {0};
-    if (preview->trims_keys)
-        value = slice_trim(value);
-    if (!preview->only_part)
-        return value;
-    enum source_kind kind = preview->only_part->kind;
-    bool is_address =
-        (kind == FROM_CLIENT_IP || kind == FROM_BINARY_CLIENT_IP) && ip_parse(&origin.client, value);
-    if (!is_address && kind != FROM_HOST)
-        return value;
-    buffer_truncate(&preview->key, 0);
-    value_read(&preview->key,
-               &(struct request_view){.facts = {.head = &(struct head){.host = value}, .origin = &origin}},
-               preview->only_part, FOR_KEY);
-    return buffer_bytes(&preview->key);
+    return typed_key_read(preview->pool, value, &preview->key);
 }
 
 size_t preview_order(const struct preview *preview, struct slice key, size_t *choices, size_t wanted) {

@@ -14,8 +14,7 @@ struct preview {
     json_t *notes; /* Sentences on where a running proxy may differ. */
 
     bool has_only_backups; /* No other backend serves. */
-    bool trims_keys, pins;
-    const struct value_source *only_part; /* Of the pool's key, or NULL if there are several. */
+    bool pins;
     struct buffer key;
 };
 

@@ -11,6 +11,7 @@ core_sources += files(
   'router.c',
   'shadows.c',
   'template.c',
+  'typed_key.c',
   'values.c',
   'view.c',
 )

@@ -22,7 +22,9 @@ const ORDERS = {
 };
 
 // With no `order`, a small pool stays in place, and a large one has its trouble on top.
-const choice = { order: null, state: null, rows: FIRST_ROWS };
+// `only` is the name of a backend that was clicked in the chart.
+const choice = { order: null, reversed: false, state: null, only: null, rows: FIRST_ROWS };
+let poolName;
 let backends = [];
 
 function meter(label, fraction, colour, text) {
@@ -75,20 +77,24 @@ function drawStates() {
   }));
 }
 
+const currentOrder = () => choice.order ?? (backends.length > FIRST_ROWS ? "state" : "name");
+
 function draw() {
   const text = byId("filter").value.trim().toLowerCase();
-  const order = choice.order ?? (backends.length > FIRST_ROWS ? "state" : "name");
+  const order = currentOrder();
+  const matches = ({ name, address }) =>
+    (choice.only === null ? `${name}\n${address}`.toLowerCase().includes(text) : name === choice.only);
   const matching = backends
     .filter(({ state }) => !choice.state || state === choice.state)
-    .filter(({ name, address }) => `${name}\n${address}`.toLowerCase().includes(text))
-    .sort((a, b) => ORDERS[order](a, b) || ORDERS.name(a, b));
+    .filter(matches)
+    .sort((a, b) => (choice.reversed ? -1 : 1) * (ORDERS[order](a, b) || ORDERS.name(a, b)));
   const visible = matching.slice(0, choice.rows);
   const fullShare = largest(backends.flatMap(({ share, traffic }) => [share, traffic]));
 
   drawStates();
   show("backends", ...visible.map((backend) => row(backend, fullShare)));
   for (const heading of document.querySelectorAll("th")) {
-    const direction = order === "name" || order === "state" ? "ascending" : "descending";
+    const direction = ["name", "state"].includes(order) !== choice.reversed ? "ascending" : "descending";
     heading.setAttribute("aria-sort", heading.dataset.order === order ? direction : "none");
   }
   byId("more").hidden = visible.length === matching.length;
@@ -97,7 +103,15 @@ function draw() {
 }
 
 export function drawBackends(pool) {
+  if (pool.name !== poolName) {
+    byId("filter").value = "";
+    Object.assign(choice, { state: null, only: null, rows: FIRST_ROWS });
+  }
+  poolName = pool.name;
   backends = pool.backends;
+  show("window", pool.trafficSeconds
+    ? `Share of traffic is over the last ${duration(pool.trafficSeconds)}.`
+    : "Share of traffic is over all requests so far, since none is recent.");
   byId("skyline").hidden = backends.length <= FIRST_ROWS;
   if (!byId("skyline").hidden) drawSkyline(backends);
   draw();
@@ -108,16 +122,17 @@ function choose(change) {
   draw();
 }
 
-byId("filter").addEventListener("input", () => choose({ rows: FIRST_ROWS }));
+byId("filter").addEventListener("input", () => choose({ only: null, rows: FIRST_ROWS }));
 byId("more").addEventListener("click", () => choose({ rows: choice.rows + MORE_ROWS }));
 byId("skyline-bars").addEventListener("click", (event) => {
   byId("filter").value = event.target.dataset.backend ?? "";
-  choose({ state: null });
+  choose({ state: null, only: event.target.dataset.backend ?? null });
 });
 byId("states").addEventListener("click", (event) => {
   const state = event.target.closest("button")?.dataset.state;
   if (state) choose({ state: state === choice.state ? null : state, rows: FIRST_ROWS });
 });
 for (const heading of document.querySelectorAll("th")) {
-  heading.addEventListener("click", () => choose({ order: heading.dataset.order }));
+  const { order } = heading.dataset;
+  heading.addEventListener("click", () => choose({ order, reversed: order === currentOrder() && !choice.reversed }));
 }

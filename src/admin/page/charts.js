@@ -1,6 +1,6 @@
 // The ring, the chart of rates, and the skyline of a large pool.
 
-import { byId, count, html, largest, percent, rate, show, sum, svg } from "./view.js";
+import { byId, count, html, isOut, largest, percent, rate, show, sum, svg } from "./view.js";
 
 const SLICES_MAX = 120;
 const COLUMNS_MAX = 250;
@@ -17,7 +17,6 @@ function arc(from, to, radius) {
 }
 
 const pointedClass = (name, pointed) => (pointed && pointed.name !== name ? "faded" : "");
-const isOut = ({ state }) => ["down", "ejected", "drained"].includes(state);
 const markColour = (backend) => (isOut(backend) ? `tint-${backend.state}` : backend.colour);
 
 function drawOwners(owners, pool, pointed) {

@@ -2,7 +2,7 @@
 
 import { drawBackends } from "./backends.js";
 import { drawRates, drawRing } from "./charts.js";
-import { badge, bar, byId, count, counted, duration, html, percent, rate, show, sum } from "./view.js";
+import { badge, bar, byId, count, counted, duration, html, isOut, percent, rate, show, sum } from "./view.js";
 
 const POLL_MS = 1000;
 const PATIENCE_MS = 5000;
@@ -13,7 +13,7 @@ const CHOICES_SHOWN = 8;
 
 let pool; // The one shown, as /status has it, with what `enrich` adds.
 let ring = { owners: [] };
-let earlier = []; // Its backends' request counts at the last polls, oldest first.
+let earlier = []; // The last polls, oldest first: when, ringway's uptime, and each backend's count of requests.
 let pointedName;
 let route;
 let lastContact;
@@ -27,19 +27,40 @@ async function get(endpoint, query = {}) {
   return response.json();
 }
 
+// Whether counts can be compared with those of the last poll, which they cannot across a restart.
+function continues(last, { uptime, counts }) {
+  return last && uptime >= last.uptime && [...counts].every(([name, now]) => now >= (last.counts.get(name) ?? 0));
+}
+
 // Adds each backend's colour, and its share of the latest traffic. A pool that is quiet shows all traffic so far.
-function enrich(name, { backends, ...figures }) {
-  if (name !== pool?.name) earlier = [];
+function enrich(name, { backends, ...figures }, uptime) {
   const counts = new Map(backends.map((backend) => [backend.name, backend.requests]));
-  earlier = [...earlier.slice(1 - TRAFFIC_POLLS), counts];
-  const recent = backends.map(({ name, requests }) => Math.max(0, requests - (earlier[0].get(name) ?? 0)));
-  const requests = sum(recent) ? recent : [...counts.values()];
+  const latest = { ms: performance.now(), uptime, counts };
+  if (name !== pool?.name || !continues(earlier.at(-1), latest)) earlier = [];
+  earlier = [...earlier.slice(1 - TRAFFIC_POLLS), latest];
+  const recent = backends.map(({ name, requests }) => Math.max(0, requests - (earlier[0].counts.get(name) ?? 0)));
+  const trafficSeconds = sum(recent) && Math.max(1, Math.round((latest.ms - earlier[0].ms) / 1000));
+  const requests = trafficSeconds ? recent : [...counts.values()];
   const total = sum(requests) || 1;
   backends.forEach((backend, index) => {
     backend.traffic = requests[index] / total;
     backend.colour = backends.length <= COLOURS ? `colour-${index}` : `tint-${backend.state}`;
   });
-  return { ...figures, name, backends, byName: new Map(backends.map((backend) => [backend.name, backend])) };
+  const byName = new Map(backends.map((backend) => [backend.name, backend]));
+  return { ...figures, name, backends, byName, trafficSeconds };
+}
+
+function troubleMarks({ backends, discovery, failing_open: failingOpen }) {
+  const marks = ["down", "ejected", "suspect"].map((trouble) => {
+    const number = backends.filter(({ state, outlier }) => [state, outlier?.state].includes(trouble)).length;
+    return number && badge(trouble, `${count(number)} ${trouble}`);
+  });
+  return [
+    ...marks,
+    failingOpen && badge("suspect", "failing open"),
+    discovery?.state === "failing" && badge("suspect", "discovery failing"),
+    !backends.length && badge("down", "no backends"),
+  ];
 }
 
 function drawServer(status) {
@@ -50,14 +71,9 @@ function drawServer(status) {
     counted(status.connections.open, "connection"),
     `config ${status.config.generation}`,
   ].map((fact) => fact.replaceAll(" ", "\u00a0")).join(" · "));
-  show("pools", ...Object.entries(status.pools).map(([name, { backends }]) => {
-    const marks = ["down", "ejected"].map((state) => {
-      const number = backends.filter((backend) => backend.state === state).length;
-      return number && html("span", { class: `badge ${state}` }, `${count(number)} ${state}`);
-    });
-    return html("a", { href: `#${new URLSearchParams({ pool: name })}`, "aria-current": name === pool.name },
-      name, ...marks);
-  }));
+  show("pools", ...Object.entries(status.pools).map(([name, each]) =>
+    html("a", { href: `#${new URLSearchParams({ pool: name })}`, "aria-current": name === pool.name },
+      name, ...troubleMarks(each))));
 }
 
 function drawNotices({ unready, config }) {
@@ -92,20 +108,36 @@ function nameWithSwatch(name, remark) {
   return html("span", { class: "owner" }, colour && html("i", { class: `swatch ${colour}` }), name ?? "–", remark);
 }
 
-function hotKeyRow({ key, form, truncated, share, owner, spread }) {
+// Where a hot key goes now. A key whose text was not kept cannot be placed again, so its next choice has no name.
+function destination({ owner, chosen, spread }) {
+  const backend = pool.byName.get(owner);
+  if (backend && isOut(backend) && chosen !== owner) return [chosen, `owner ${owner} is ${backend.state}`];
+  return spread > 1 ? [owner, `spread over ${spread}`] : [chosen ?? owner];
+}
+
+function hotKeyRow(hot) {
+  const { key, form, truncated, share } = hot;
+  const [name, remark] = destination(hot);
   const label = form === "text" && !truncated
     ? html("button", { class: "key", title: `Look up ${key}`, "data-key": key }, key)
     : html("span", { class: `key ${form}`, title: truncated ? `${key}… (cut short)` : key }, key, truncated && "…");
-  const colour = pool.byName.get(owner)?.colour ?? "tint-load";
-  return html("li", { "data-backend": owner ?? undefined }, label,
+  const colour = pool.byName.get(name)?.colour ?? "tint-load";
+  return html("li", { "data-backend": name ?? undefined }, label,
     html("div", { class: "meter" }, html("span", {}, percent(share)), bar(share / pool.hot_keys[0].share, colour)),
-    nameWithSwatch(owner, spread > 1 && html("small", { class: "spread" }, `spread over ${spread}`)));
+    nameWithSwatch(name, remark && html("small", { class: "remark" }, remark)));
 }
 
+// Rows are reused in place, so the focus has to follow its key.
 function drawHotKeys() {
-  const keys = pool.hot_keys.slice(0, HOT_KEYS_SHOWN);
+  const focused = document.activeElement?.dataset.key;
+  const keys = pool.hot_keys.filter(({ key }, index) => index < HOT_KEYS_SHOWN || key === focused);
   const hasDigests = keys.some((hot) => hot.form === "digest");
   show("hot-keys", ...keys.map(hotKeyRow));
+  if (focused !== undefined) {
+    const button = [...byId("hot-keys").querySelectorAll("button")].find(({ dataset }) => dataset.key === focused);
+    if (button) button.focus({ preventScroll: true });
+    else document.activeElement.blur();
+  }
   show("hot-note", !keys.length && (pool.algorithm === "prefix"
     ? "Prompts are not listed." : "No request has had a key in the last minute."),
     hasDigests && "These keys may be secrets, so they are digests. show_keys = true on the pool shows them.");
@@ -116,19 +148,23 @@ function isOfThisPool() {
 }
 
 function drawPoolRing() {
+  if (pool.name === undefined) return;
   drawRing(pool, ring.owners, pool.byName.get(pointedName), isOfThisPool() ? route : undefined);
 }
 
 function drawRoute(problem) {
-  const hint = problem ?? "Shows where it goes now, and its next choices.";
+  const hint = problem ?? (pool.name ? "Shows where it goes now, and its next choices." : "Shows what a URL gets.");
   if (!route) show("verdict", html("span", { class: "hint" }, hint));
   else if (route.note && !route.order.length) show("verdict", `No answer: ${route.note}.`);
   else if (route.chosen === null) show("verdict", `Gets 503: ${route.reason}.`);
   else show("verdict", "Goes to ", html("b", {}, route.chosen), route.reason ? `: ${route.reason}.` : ", its owner.");
 
-  show("order", ...(route?.order ?? []).slice(0, CHOICES_SHOWN).map((name) => {
+  const order = route?.order ?? [];
+  const names = new Set([...order.slice(0, CHOICES_SHOWN), route?.chosen].filter(Boolean));
+  show("order", ...[...names].map((name) => {
+    const rank = order.indexOf(name) + 1 || "…";
     const state = (isOfThisPool() && pool.byName.get(name)?.state) || "up";
-    return html("li", { class: name === route.chosen ? "chosen" : "", "data-backend": name },
+    return html("li", { class: name === route.chosen ? "chosen" : "", "data-backend": name, "data-rank": rank },
       nameWithSwatch(name), state !== "up" && badge(state));
   }));
   drawPoolRing();
@@ -148,7 +184,7 @@ function describe(answer) {
 async function lookUp() {
   const [key, name] = [byId("key").value, pool.name];
   const isUrl = /^\s*https?:\/\//i.test(key);
-  const asked = key && (isUrl ? get("explain", { url: key }) : get("route", { pool: name, key }));
+  const asked = key && (isUrl ? get("explain", { url: key }) : get("route", { pool: name ?? "", key }));
   const answer = asked && (await asked.catch((error) => error));
   if (key !== byId("key").value || name !== pool.name) return;
   route = answer?.order ? answer : undefined;
@@ -160,7 +196,8 @@ function drawContact(error) {
   document.body.classList.toggle("lost", Boolean(error));
   byId("lost").hidden = !error;
   show("contact", error ? "No contact" : "Live");
-  if (!error) lastContact = new Date();
+  if (error) earlier = []; // It may come back as another process.
+  else lastContact = new Date();
   const since = lastContact ? `These figures are from ${lastContact.toLocaleTimeString()}. ` : "";
   show("lost", html("b", {}, "Lost contact with ringway. "), `${since}Trying again.`);
   document.title = `${error ? "No contact" : pool.name ?? "No pool"} · ringway`;
@@ -180,22 +217,22 @@ async function gather() {
   return { status, name, history, ring: { fingerprint, owners } };
 }
 
-function draw(gathered) {
-  if (gathered.name === undefined) {
-    pool = {};
-    drawServer(gathered.status);
-    document.querySelector("main").hidden = true;
-    return;
-  }
-  pool = enrich(gathered.name, gathered.status.pools[gathered.name]);
-  ring = gathered.ring;
-  drawServer(gathered.status);
-  drawNotices(gathered.status);
+function drawPool(history) {
   drawFigures();
-  drawRates(gathered.history);
+  drawRates(history);
   drawBackends(pool);
   drawHotKeys();
   drawPoolRing();
+}
+
+function draw({ status, name, history, ring: itsRing }) {
+  const hasPool = name !== undefined;
+  pool = hasPool ? enrich(name, status.pools[name], status.uptime_seconds) : { byName: new Map() };
+  ring = itsRing ?? { owners: [] };
+  drawServer(status);
+  drawNotices(status);
+  if (hasPool) drawPool(history);
+  document.querySelector("main").classList.toggle("poolless", !hasPool);
   document.querySelector("main").hidden = false;
   lookUp();
 }

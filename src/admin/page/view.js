@@ -48,7 +48,8 @@ export function bar(fraction, colour) {
     svg("rect", { width: `${width.toFixed(1)}%`, height: "100%", rx: 3 }));
 }
 
-export const badge = (state) => html("span", { class: `badge ${state}` }, state);
+export const badge = (state, text = state) => html("span", { class: `badge ${state}` }, text);
+export const isOut = ({ state }) => ["down", "ejected", "drained"].includes(state);
 
 const whole = new Intl.NumberFormat("en");
 const rounded = new Intl.NumberFormat("en", { maximumFractionDigits: 1 });
