@@ -4,8 +4,8 @@
 _ringway() {
     local word=$2 previous=$3 choices
     if ((COMP_CWORD == 1)); then
-        choices="run check route explain diff --help --version"
-    elif [[ $previous =~ ^(--pool|--next|--client|-X|-H)$ ]]; then
+        choices="run check route explain diff status drain enable reload --help --version"
+    elif [[ $previous =~ ^(--pool|--next|--client|--admin|-X|-H)$ ]]; then
         return
     elif [[ $word == -* ]]; then
         case ${COMP_WORDS[1]} in
@@ -13,6 +13,10 @@ _ringway() {
         route) choices="--pool --next --json" ;;
         explain) choices="--client --http2 --json" ;;
         diff) choices="--pool --keys --json" ;;
+        status) choices="--pool --all --watch --json --admin" ;;
+        drain) choices="--pool --wait --admin" ;;
+        enable) choices="--pool --admin" ;;
+        reload) choices="--admin" ;;
         esac
         choices+=" --help --version"
     else

@@ -3,15 +3,15 @@
 
 #include "proxy/explain.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, EXIT_NO_CONTACT = 3, EXIT_TROUBLE = 4 };
 
 /* The command line, once it is known to suit the command. */
 struct arguments {
     char **operands;
     size_t operand_count;
-    const char *pool, *keys_path; /* NULL if not given. */
+    const char *pool, *keys_path, *admin; /* NULL if not given. */
     size_t next;
-    bool json;
+    bool json, all, watch, wait;
     struct question question;
     const char *data; /* As given to -d. */
 };
@@ -20,3 +20,7 @@ int command_check(const struct arguments *arguments);
 int command_route(const struct arguments *arguments);
 int command_explain(const struct arguments *arguments);
 int command_diff(const struct arguments *arguments);
+int command_status(const struct arguments *arguments);
+int command_drain(const struct arguments *arguments);
+int command_enable(const struct arguments *arguments);
+int command_reload(const struct arguments *arguments);

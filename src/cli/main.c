@@ -18,6 +18,9 @@ struct command {
     int (*run)(const struct arguments *arguments);
 };
 
+#define ADMIN_HELP "  --admin ADDRESS  where the admin listener is, if not where CONFIG says\n"
+#define BACKEND_HELP "  --pool POOL      needed if several pools have such a backend\n" ADMIN_HELP
+
 static const struct command commands[] = {
     {
         .name = "run",
@@ -87,6 +90,51 @@ static const struct command commands[] = {
         .needs = "two config files",
         .run = command_diff,
     },
+    {
+        .name = "status",
+        .synopsis = "[CONFIG] [--pool POOL] [--all] [--watch] [--json] [--admin ADDRESS]",
+        .summary = "Prints the pools and backends of a running ringway, trouble first.",
+        .details = "  --pool POOL      this pool alone\n"
+                   "  --all            every backend, and not just the first 20 of each pool\n"
+                   "  --watch          again every second, until interrupted\n"
+                   "  --json           print what /status gives, on one line\n"
+                   "  --admin ADDRESS  where the admin listener is; CONFIG is then not read\n",
+        .options = "pAwja",
+        .most_operands = 1,
+        .run = command_status,
+    },
+    {
+        .name = "drain",
+        .synopsis = "CONFIG BACKEND [--pool POOL] [--wait] [--admin ADDRESS]",
+        .summary = "Takes a backend out of service, until it is enabled or ringway restarts.",
+        .details = "  --wait           return once its last request and tunnel have ended\n" BACKEND_HELP,
+        .options = "pWa",
+        .least_operands = 2,
+        .most_operands = 2,
+        .needs = "a config file and a backend",
+        .run = command_drain,
+    },
+    {
+        .name = "enable",
+        .synopsis = "CONFIG BACKEND [--pool POOL] [--admin ADDRESS]",
+        .summary = "Undoes a drain.",
+        .details = BACKEND_HELP,
+        .options = "pa",
+        .least_operands = 2,
+        .most_operands = 2,
+        .needs = "a config file and a backend",
+        .run = command_enable,
+    },
+    {
+        .name = "reload",
+        .synopsis = "CONFIG [--admin ADDRESS]",
+        .summary = "Has a running ringway reload its config, and waits for the outcome.",
+        .details = ADMIN_HELP,
+        .options = "a",
+        .least_operands = 1,
+        .most_operands = 1,
+        .run = command_reload,
+    },
 };
 
 static const struct option options[] = {
@@ -95,7 +143,9 @@ static const struct option options[] = {
     {"next", required_argument, NULL, 'n'},    {"keys", required_argument, NULL, 'k'},
     {"request", required_argument, NULL, 'X'}, {"header", required_argument, NULL, 'H'},
     {"data", required_argument, NULL, 'd'},    {"client", required_argument, NULL, 'c'},
-    {"http2", no_argument, NULL, '2'},         {0},
+    {"http2", no_argument, NULL, '2'},         {"admin", required_argument, NULL, 'a'},
+    {"all", no_argument, NULL, 'A'},           {"watch", no_argument, NULL, 'w'},
+    {"wait", no_argument, NULL, 'W'},          {0},
 };
 
 static const struct command *find_command(const char *name) {
@@ -117,16 +167,21 @@ static int print_help(const struct command *command) {
         buffer_format(&output, "  ringway %s %s\n      %s\n", commands[i].name, commands[i].synopsis,
                       commands[i].summary);
     buffer_format(&output, "\nEvery command takes --help and --version.\n"
-                           "The exit status is 0 for success, 1 for failure and 2 for a wrong call.\n");
+                           "The exit status is 0 for success, 1 for failure, 2 for a wrong call, 3 if no\n"
+                           "running ringway answers, and 4 if status finds trouble.\n");
     return EXIT_SUCCESS;
 }
 
 /* Follows a complaint about the call. */
 static int point_to_help(const struct command *command) {
-    if (command)
+    if (command) {
         fprintf(stderr, "Usage: ringway %s %s\n", command->name, command->synopsis);
-    else
-        fputs("The commands are run, check, route, explain and diff. Try 'ringway --help'.\n", stderr);
+        return EXIT_USAGE;
+    }
+    fputs("The commands are", stderr);
+    for (size_t i = 0; i + 1 < COUNT_OF(commands); i++)
+        fprintf(stderr, "%s %s", i ? "," : "", commands[i].name);
+    fprintf(stderr, " and %s. Try 'ringway --help'.\n", commands[COUNT_OF(commands) - 1].name);
     return EXIT_USAGE;
 }
 
@@ -148,6 +203,14 @@ static bool take_option(struct arguments *arguments, const struct command *comma
         arguments->json = true;
     else if (option->val == 'p')
         arguments->pool = optarg;
+    else if (option->val == 'a')
+        arguments->admin = optarg;
+    else if (option->val == 'A')
+        arguments->all = true;
+    else if (option->val == 'w')
+        arguments->watch = true;
+    else if (option->val == 'W')
+        arguments->wait = true;
     else if (option->val == 'k')
         arguments->keys_path = optarg;
     else if (option->val == 'X')

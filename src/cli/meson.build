@@ -1,5 +1,6 @@
 cli_sources = files(
   'check.c',
+  'control.c',
   'diff.c',
   'explain.c',
   'keyfile.c',
@@ -8,5 +9,7 @@ cli_sources = files(
   'moves.c',
   'output.c',
   'preview.c',
+  'remote.c',
   'route.c',
+  'status.c',
 )

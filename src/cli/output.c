@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <unistd.h>
 
+#include "base/text.h"
+
 struct buffer output;
 static int write_error;
 
@@ -32,6 +34,19 @@ void output_json(json_t *value) {
 void output_notes(const json_t *notes) {
     for (size_t i = 0; i < json_array_size(notes); i++)
         buffer_format(&output, "  note: %s\n", json_string_value(json_array_get(notes, i)));
+}
+
+void append_printable(struct buffer *out, struct slice text) {
+    bool is_text = is_utf8(text);
+    for (size_t i = 0; i < text.length; i++) {
+        uint8_t byte = (uint8_t)text.data[i];
+        if (byte < ' ' || byte == 0x7f || (byte > 0x7f && !is_text))
+            buffer_format(out, "\\x%02x", byte);
+        else if (byte == 0xc2 && (uint8_t)text.data[i + 1] < 0xa0) /* U+0080 to U+009F are controls too. */
+            buffer_format(out, "\\u%04x", (uint8_t)text.data[++i]);
+        else
+            buffer_append(out, (struct slice){text.data + i, 1});
+    }
 }
 
 bool complain(const char *format, ...) {

@@ -16,6 +16,9 @@ void output_json(json_t *value);
 /* Adds a line for each string of an array. */
 void output_notes(const json_t *notes);
 
+/* Appends text with its control characters, and bytes that are not UTF-8, as escapes. */
+void append_printable(struct buffer *out, struct slice text);
+
 /* Always returns false. */
 bool complain(const char *format, ...) PRINTF_LIKE(1, 2);
 

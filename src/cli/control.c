@@ -1,0 +1,127 @@
+/* The commands that change a running ringway. */
+#include <ctype.h>
+
+#include "base/memory.h"
+#include "cli/output.h"
+#include "cli/remote.h"
+
+enum { POLL_MS = 100 };
+
+/* One backend of a running ringway. */
+struct subject {
+    struct remote remote;
+    const char *name;
+    char *pool;
+    json_t *entry; /* What /status last said of it. */
+};
+
+static json_t *find_backend(const json_t *pool, const char *name) {
+    const json_t *backends = json_object_get(pool, "backends");
+    for (size_t i = 0; i < json_array_size(backends); i++)
+        if (text_is(json_array_get(backends, i), "name", name))
+            return json_array_get(backends, i);
+    return NULL;
+}
+
+/* Takes the backend from the one pool that has it. */
+static bool find_subject(struct subject *subject, json_t *pools) {
+    const char *name, *home = NULL;
+    json_t *pool, *entry = NULL;
+    json_object_foreach(pools, name, pool) {
+        json_t *found = find_backend(pool, subject->name);
+        if (found && home)
+            return complain("several pools have a backend \"%s\"; name one with --pool", subject->name);
+        if (found) {
+            home = name;
+            entry = found;
+        }
+    }
+    if (!home)
+        return complain("there is no backend \"%s\"; ringway status lists them", subject->name);
+    free(subject->pool);
+    json_decref(subject->entry);
+    subject->pool = memory_check(strdup(home));
+    subject->entry = json_incref(entry);
+    return true;
+}
+
+static bool look(struct subject *subject) {
+    json_t *status = remote_status(&subject->remote);
+    bool is_found = status && remote_keep_pool(status, subject->pool) &&
+                    find_subject(subject, json_object_get(status, "pools"));
+    json_decref(status);
+    return is_found;
+}
+
+static bool open_subject(struct subject *subject, const struct arguments *arguments) {
+    *subject = (struct subject){.name = arguments->operands[1],
+                                .pool = arguments->pool ? memory_check(strdup(arguments->pool)) : NULL};
+    return remote_open(&subject->remote, arguments, true) && look(subject);
+}
+
+/* Says how the backend stands now, and returns the program's exit status. */
+static int close_subject(struct subject *subject, bool succeeded) {
+    if (succeeded) {
+        buffer_append(&output, SLICE("pool "));
+        append_printable(&output, slice_of(subject->pool));
+        buffer_append(&output, SLICE(", backend "));
+        append_printable(&output, slice_of(subject->name));
+        buffer_append(&output, SLICE(": "));
+        append_printable(&output, slice_of(text_at(subject->entry, "state")));
+        buffer_format(&output, ", weight %.12g\n", number_at(subject->entry, "weight"));
+    }
+    free(subject->pool);
+    json_decref(subject->entry);
+    return remote_close(&subject->remote, succeeded);
+}
+
+static void append_encoded(struct buffer *out, const char *before, const char *text) {
+    buffer_append(out, slice_of(before));
+    for (const unsigned char *at = (const unsigned char *)text; *at; at++)
+        buffer_format(out, isalnum(*at) ? "%c" : "%%%02X", *at);
+}
+
+/* Posts to the backend's `action`, followed by `value`, and adds the answer to what is known of the backend.
+ */
+static bool act(struct subject *subject, const char *action, const char *value) {
+    struct buffer target = {0};
+    append_encoded(&target, "/pools/", subject->pool);
+    append_encoded(&target, "/backends/", subject->name);
+    append_encoded(&target, action, value);
+    json_t *answer = remote_post(&subject->remote, buffer_bytes(&target));
+    buffer_clear(&target);
+    return answer && json_object_update_new(subject->entry, answer) == 0;
+}
+
+static bool wait_until_drained(struct subject *subject) {
+    while (text_is(subject->entry, "state", "draining")) {
+        remote_pause(&subject->remote, POLL_MS);
+        if (!look(subject))
+            return false;
+    }
+    return text_is(subject->entry, "state", "drained") ||
+           complain("the drain of \"%s\" was undone before its end", subject->name);
+}
+
+int command_drain(const struct arguments *arguments) {
+    struct subject subject;
+    bool succeeded = open_subject(&subject, arguments) && act(&subject, "/drain", "") &&
+                     (!arguments->wait || wait_until_drained(&subject));
+    return close_subject(&subject, succeeded);
+}
+
+int command_enable(const struct arguments *arguments) {
+    struct subject subject;
+    bool succeeded = open_subject(&subject, arguments) && act(&subject, "/enable", "");
+    return close_subject(&subject, succeeded);
+}
+
+int command_reload(const struct arguments *arguments) {
+    struct remote remote;
+    json_t *answer = remote_open(&remote, arguments, true) ? remote_post(&remote, SLICE("/reload")) : NULL;
+    bool succeeded = answer != NULL;
+    if (succeeded)
+        buffer_format(&output, "config %.0f is in effect\n", number_at(answer, "generation"));
+    json_decref(answer);
+    return remote_close(&remote, succeeded);
+}
