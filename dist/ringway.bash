@@ -4,7 +4,7 @@
 _ringway() {
     local word=$2 previous=$3 choices
     if ((COMP_CWORD == 1)); then
-        choices="run check route explain diff status drain enable reload --help --version"
+        choices="run check route explain diff status drain enable weight reload --help --version"
     elif [[ $previous =~ ^(--pool|--next|--client|--admin|-X|-H)$ ]]; then
         return
     elif [[ $word == -* ]]; then
@@ -15,7 +15,7 @@ _ringway() {
         diff) choices="--pool --keys --json" ;;
         status) choices="--pool --all --watch --json --admin" ;;
         drain) choices="--pool --wait --admin" ;;
-        enable) choices="--pool --admin" ;;
+        enable | weight) choices="--pool --admin" ;;
         reload) choices="--admin" ;;
         esac
         choices+=" --help --version"

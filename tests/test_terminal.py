@@ -143,6 +143,39 @@ def test_a_backend_is_found_in_its_pool_unless_that_is_in_doubt(lab):
     assert [proxy.members(pool)["a"]["state"] for pool in ("one", "two")] == ["up", "drained"]
 
 
+def test_a_weight_places_keys_as_the_config_would_and_outlasts_a_reload(lab):
+    a, b = lab.backends(2)
+    proxy = lab.proxy([a, b], {"ramp": "0s"}, admin=with_token(lab))
+    heavy = lab.prepare({"pools": {"web": lab.pool([a, b.member(weight=2.5)])}})
+    keys = [f"key-{number}" for number in range(60)]
+    assert heavy.owners(keys) != proxy.owners(keys)
+    assert command(proxy, "weight", "b", "2.5") == "pool web, backend b: up, weight 2.5\n"
+    proxy.reload()
+    assert proxy.placement(keys) == heavy.owners(keys)
+    assert command(proxy, "weight", "b", "reset").endswith("weight 1\n")
+    wait_until(lambda: proxy.placement(keys) == proxy.owners(keys))
+
+
+def test_a_weight_follows_the_ramp(lab):
+    proxy = lab.proxy(lab.backends(2), {"ramp": "1h"}, admin=with_token(lab))
+    before = proxy.members()["b"]["share"]
+    command(proxy, "weight", "b", "9")
+    assert proxy.members()["b"]["share"] == pytest.approx(before, abs=0.02)
+
+
+def test_a_weight_must_suit_the_algorithm(lab):
+    proxy = lab.proxy(lab.backends(2), admin=with_token(lab))
+    for weight in ["0", "nan", "2x", "", "1000001"]:
+        assert "above 0" in command(proxy, "weight", "b", weight, status=FAILURE)
+    assert "400" in command(proxy, "weight", "b", "1000000", status=FAILURE)
+    assert proxy.admin("/pools/web/backends/b/weight?value=2", "POST").status == 401
+    command(proxy, "weight", "b", "1.5")
+    proxy.config["pools"]["web"]["algorithm"] = "nginx"
+    proxy.reload()
+    assert proxy.members()["b"]["weight"] == 1 and proxy.wait_for_log("drops the weights")
+    assert "whole number" in command(proxy, "weight", "b", "1.5", status=FAILURE)
+
+
 def test_reload_answers_with_the_outcome(lab):
     a, b = lab.backends(2)
     proxy = lab.proxy([a], admin=with_token(lab))
@@ -189,6 +222,7 @@ def test_what_stands_in_the_way_is_named(lab):
 def test_every_command_copes_with_10000_backends(lab):
     proxy = start(lab, web=unprobed(lab, 10000, vnodes=4, ramp="0s"))
     assert ": drained," in command(proxy, "drain", "member-9000", "--wait")
+    assert command(proxy, "weight", "member-5", "3").endswith("weight 3\n")
     assert command(proxy, "reload") == "config 2 is in effect\n"
     text = command(proxy, "status")
     assert len(rows(text)) == 20 and rows(text)[0][0] == "member-9000" and "and 9980 more" in text

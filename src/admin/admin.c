@@ -13,7 +13,9 @@
 #include "admin/history.h"
 #include "admin/lookup.h"
 #include "admin/page.h"
+#include "admin/weights.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/text.h"
 #include "health/monitor.h"
 #include "proxy/explain.h"
@@ -24,7 +26,7 @@
 struct request {
     const struct head *head;
     struct admin_view view;
-    struct slice pool, backend, key; /* Decoded, from the path or the query. Empty if not given. */
+    struct slice pool, backend, key, value; /* Decoded, from the path or the query. Empty if not given. */
     struct question question;
 };
 
@@ -220,20 +222,26 @@ static void serve_reload(struct call *call, const struct request *request) {
     call->host->reload(&call->reload);
 }
 
-static const struct roster_entry *find_backend(const struct roster *roster, struct slice name) {
-    char text[MEMBER_NAME_SIZE];
-    slice_to_text(text, sizeof text, name);
-    return strlen(text) == name.length ? roster_find(roster, text) : NULL;
+/* Returns NULL after answering the call. */
+static const struct roster_entry *find_backend(struct call *call, const struct request *request,
+                                               struct admin_pool *pool) {
+    if (!find_pool(call, request, pool))
+        return NULL;
+    char name[MEMBER_NAME_SIZE];
+    slice_to_text(name, sizeof name, request->backend);
+    const struct roster_entry *entry =
+        strlen(name) == request->backend.length ? roster_find(pool->roster, name) : NULL;
+    if (!entry)
+        call_refuse(call, 404, "the pool has no such backend; /status lists them");
+    return entry;
 }
 
 static void set_drain(struct call *call, const struct request *request, bool drain) {
     struct admin_pool pool;
-    if (!find_pool(call, request, &pool))
+    const struct roster_entry *entry = find_backend(call, request, &pool);
+    if (!entry)
         return;
-    const struct roster_entry *entry = find_backend(pool.roster, request->backend);
-    if (!entry) {
-        call_refuse(call, 404, "the pool has no such backend; /status lists them");
-    } else if (entry->drain && !drain) {
+    if (entry->drain && !drain) {
         call_refuse(call, 409, "the config or the registry has this backend draining; change it there");
     } else {
         monitor_set_drain(entry->backend, drain);
@@ -248,6 +256,25 @@ static void serve_drain(struct call *call, const struct request *request) {
 
 static void serve_enable(struct call *call, const struct request *request) {
     set_drain(call, request, false);
+}
+
+static void serve_weight(struct call *call, const struct request *request) {
+    struct admin_pool pool;
+    const struct roster_entry *entry = find_backend(call, request, &pool);
+    if (!entry)
+        return;
+    double weight;
+    struct ringway_error error;
+    if (!weight_read(pool.roster, entry, request->value, &weight, &error)) {
+        call_refuse(call, 400, "%s", error.message);
+        return;
+    }
+    entry->backend->admin_weight = weight;
+    weight = roster_wanted_weight(entry);
+    log_info("pool %s, backend %s is given weight %.12g", pool.config->name, entry->backend->name, weight);
+    call->host->rebuild((size_t)(pool.config - request->view.config->pools.items));
+    call_answer_json(
+        call, json_pack("{so so}", "name", text_json(entry->backend->name), "weight", number_json(weight)));
 }
 
 /* ---- From a target to an endpoint ---- */
@@ -297,6 +324,7 @@ static struct slice read_backend_path(struct request *request, struct slice path
     if (!request->pool.length || !has_backends || !action)
         return SLICE_EMPTY;
     request->backend = decode(&room, slice_between(path.data, action), false);
+    read_parameter(request, "value", &request->value, &room);
     return slice_between(action, slice_end(path));
 }
 
@@ -312,6 +340,7 @@ static const struct path_rule *read_target(struct request *request, char *room) 
     static const struct path_rule backend_rules[] = {
         {"/drain", true, serve_drain},
         {"/enable", true, serve_enable},
+        {"/weight", true, serve_weight},
         {0},
     };
     static const struct path_rule rules[] = {

@@ -46,6 +46,7 @@ struct admin_host {
     uint64_t (*worker_connections)(unsigned worker);
     int64_t (*certificate_expiry)(size_t listener); /* The soonest, in seconds since 1970; or 0. */
     void (*reload)(struct reload_request *request); /* `on_done` may be called before it returns. */
+    void (*rebuild)(size_t index);                  /* Soon gives that pool a new roster. */
 };
 
 struct admin {

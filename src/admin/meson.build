@@ -8,6 +8,7 @@ core_sources += files(
   'report.c',
   'shares.c',
   'status.c',
+  'weights.c',
 )
 
 # Each file of the page becomes a list of its bytes, which page.c includes.

@@ -23,4 +23,5 @@ int command_diff(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
 int command_drain(const struct arguments *arguments);
 int command_enable(const struct arguments *arguments);
+int command_weight(const struct arguments *arguments);
 int command_reload(const struct arguments *arguments);

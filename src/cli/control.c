@@ -5,7 +5,7 @@
 #include "cli/output.h"
 #include "cli/remote.h"
 
-enum { POLL_MS = 100 };
+enum { POLL_MS = 100, WEIGHT_POLLS = 600 };
 
 /* One backend of a running ringway. */
 struct subject {
@@ -113,6 +113,26 @@ int command_drain(const struct arguments *arguments) {
 int command_enable(const struct arguments *arguments) {
     struct subject subject;
     bool succeeded = open_subject(&subject, arguments) && act(&subject, "/enable", "");
+    return close_subject(&subject, succeeded);
+}
+
+/* A weight is in effect once its ring has been built. */
+static bool wait_for_weight(struct subject *subject) {
+    double wanted = number_at(subject->entry, "weight");
+    for (int polls = 0; polls < WEIGHT_POLLS; polls++) {
+        if (!look(subject))
+            return false;
+        if (number_at(subject->entry, "weight") == wanted)
+            return true;
+        remote_pause(&subject->remote, POLL_MS);
+    }
+    return complain("the weight has not taken effect; ringway's log may say why");
+}
+
+int command_weight(const struct arguments *arguments) {
+    struct subject subject;
+    bool succeeded = open_subject(&subject, arguments) &&
+                     act(&subject, "/weight?value=", arguments->operands[2]) && wait_for_weight(&subject);
     return close_subject(&subject, succeeded);
 }
 

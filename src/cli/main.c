@@ -126,6 +126,17 @@ static const struct command commands[] = {
         .run = command_enable,
     },
     {
+        .name = "weight",
+        .synopsis = "CONFIG BACKEND WEIGHT [--pool POOL] [--admin ADDRESS]",
+        .summary = "Sets a backend's weight until ringway restarts. A WEIGHT of reset undoes it.",
+        .details = BACKEND_HELP,
+        .options = "pa",
+        .least_operands = 3,
+        .most_operands = 3,
+        .needs = "a config file, a backend and a weight",
+        .run = command_weight,
+    },
+    {
         .name = "reload",
         .synopsis = "CONFIG [--admin ADDRESS]",
         .summary = "Has a running ringway reload its config, and waits for the outcome.",

@@ -1,5 +1,7 @@
 #include "pool/roster.h"
 
+#include "base/log.h"
+
 static int compare_entries(const void *a, const void *b) {
     return strcmp((*(struct roster_entry *const *)a)->backend->name,
                   (*(struct roster_entry *const *)b)->backend->name);
@@ -22,7 +24,7 @@ static struct roster_entry make_entry(const struct roster *previous, const struc
     struct roster_entry entry = {
         .backend = backend,
         .endpoint = endpoint_for(old ? old->endpoint : NULL, backend, member, pool, tls),
-        .weight = member->config.weight,
+        .configured_weight = member->config.weight,
         .drain = member->config.drain,
         .backup = member->config.backup,
         .problem = member->socket_count ? NULL : member->problem,
@@ -63,6 +65,28 @@ static void ramp_weights(struct roster *roster, const struct roster *previous,
         keep_earlier_weights(roster, previous, lag, placed);
 }
 
+/* The admin API's weights are dropped if a new algorithm or new members have made them invalid. */
+static void settle_weights(struct roster *roster, const char *pool_name, struct ringway_member *placed) {
+    bool differs = false;
+    for (size_t i = 0; i < roster->count; i++) {
+        placed[i].weight = roster_wanted_weight(&roster->entries[i]);
+        differs |= placed[i].weight != roster->entries[i].configured_weight;
+    }
+    struct ringway_error error;
+    bool drops = differs && !ringway_validate(&roster->options, placed, roster->count, &error);
+    if (drops)
+        log_warning("pool %s drops the weights that the admin API set: %s", pool_name, error.message);
+    for (size_t i = 0; i < roster->count; i++) {
+        struct roster_entry *entry = &roster->entries[i];
+        if (drops) {
+            entry->backend->admin_weight = 0;
+            placed[i].weight = entry->configured_weight;
+        }
+        entry->weight = placed[i].weight;
+        roster->mean_weight += entry->weight / (double)roster->count;
+    }
+}
+
 struct roster *roster_new(const struct roster *previous, const struct member *members, size_t count,
                           const struct pool_config *pool, struct tls_context *tls) {
     struct roster *roster = memory_new(1, sizeof *roster + count * sizeof *roster->entries);
@@ -83,10 +107,10 @@ struct roster *roster_new(const struct roster *previous, const struct member *me
     for (size_t i = 0; i < count; i++) {
         roster->entries[i] = make_entry(previous, &members[i], pool, tls);
         roster->by_name[i] = &roster->entries[i];
-        roster->mean_weight += members[i].config.weight / (double)count;
         placed[i] =
             (struct ringway_member){members[i].config.name, members[i].config.weight, members[i].config.id};
     }
+    settle_weights(roster, pool->name, placed);
     qsort(roster->by_name, count, sizeof(struct roster_entry *), compare_entries);
     roster->fingerprint = config_fingerprint(pool, placed, count);
     for (size_t i = 0; i < count; i++)

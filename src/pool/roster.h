@@ -7,9 +7,9 @@
 struct roster_entry {
     struct backend *backend; /* Held by the endpoint. */
     struct endpoint *endpoint;
-    double weight;
-    bool drain, backup;  /* As the config or the registry says. */
-    const char *problem; /* Why it has no socket, or NULL. */
+    double weight, configured_weight; /* They differ if the admin API has set the first. */
+    bool drain, backup;               /* As the config or the registry says. */
+    const char *problem;              /* Why it has no socket, or NULL. */
 };
 
 /* The options of a pool that decide who gets a request. A roster has a copy, since it outlives its config. */
@@ -69,6 +69,11 @@ static inline const struct ringway_placement *roster_placement(const struct rost
 
 static inline double roster_weight(const struct roster *roster, size_t lag, size_t member) {
     return lag ? roster->earlier[lag - 1].weights[member] : roster->entries[member].weight;
+}
+
+static inline double roster_wanted_weight(const struct roster_entry *entry) {
+    double weight = entry->backend->admin_weight;
+    return weight > 0 ? weight : entry->configured_weight;
 }
 
 /* NULL if there is none of that name. */

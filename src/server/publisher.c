@@ -281,6 +281,10 @@ size_t publisher_max_connections(void) {
     return configured ? configured : self.default_max_connections;
 }
 
+void publisher_rebuild(size_t index) {
+    on_members_changed(self.live.keepers[index]);
+}
+
 void publisher_review_traffic(void) {
     for (size_t i = 0; i < pool_count(&self.live); i++)
         if (monitor_review_traffic(self.live.keepers[i]->monitor))

@@ -21,6 +21,8 @@ struct admin_pool publisher_pool(size_t index);
 bool publisher_knows_members(void);
 size_t publisher_max_connections(void);
 
+/* Soon gives that pool a new roster, which takes up the weights that the admin API has set. */
+void publisher_rebuild(size_t index);
 /* Acts on the failures that workers have seen. */
 void publisher_review_traffic(void);
 void publisher_reopen_access_log(void);

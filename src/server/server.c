@@ -219,8 +219,8 @@ static void explain_missing_rings(enum io_choice choice) {
 }
 
 static void open_control(int descriptors) {
-    static const struct admin_host host = {view, publisher_pool, worker_connections, certificate_expiry,
-                                           reload_request};
+    static const struct admin_host host = {
+        view, publisher_pool, worker_connections, certificate_expiry, reload_request, publisher_rebuild};
     mailbox_open(&self.mailbox);
     dial_open_thread();
     uv_async_init(loop_uv(), &self.traffic_alarm, on_traffic_alarm);
