@@ -84,7 +84,7 @@ void preview_close(struct preview *preview) {
 }
 
 struct slice preview_key(struct preview *preview, struct slice value) {
-    return typed_key_read(preview->pool, value, &preview->key);
+    return preview->pool ? typed_key_read(preview->pool, value, &preview->key) : value;
 }
 
 size_t preview_order(const struct preview *preview, struct slice key, size_t *choices, size_t wanted) {
