@@ -1,0 +1,56 @@
+# Prometheus alert rules for ringway. Name this file under rule_files.
+groups:
+  - name: ringway
+    rules:
+      - alert: RingwayNotReady
+        expr: ringway_ready == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "ringway is not ready"
+      - alert: RingwayReloadFailed
+        expr: ringway_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The last reload failed, so the config on disk is not in effect"
+      - alert: RingwayRefusesConnections
+        expr: rate(ringway_connections_refused_total[5m]) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Clients are turned away at the limit of connections"
+      - alert: RingwayPoolFailingOpen
+        expr: ringway_pool_failing_open == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} sends requests to backends that are known to be bad"
+      - alert: RingwayBackendsOut
+        expr: sum without (backend, state) (ringway_backend_state{state=~"down|ejected"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has backends that are down or ejected"
+      - alert: RingwayBackendErrors
+        expr: >-
+          sum without (backend, class) (rate(ringway_backend_responses_total{class="5xx"}[5m]))
+          / rate(ringway_pool_requests_total[5m]) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Backends answer over 5% of the requests to pool {{ $labels.pool }} with 5xx"
+      - alert: RingwayOwnErrors
+        expr: >-
+          sum without (class) (rate(ringway_pool_own_responses_total{class="5xx"}[5m]))
+          / rate(ringway_pool_requests_total[5m]) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "ringway answers over 5% of the requests to pool {{ $labels.pool }} with a 5xx of its own"
+      - alert: RingwayDiscoveryFailing
+        expr: ringway_discovery_state{state="failing"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The members of pool {{ $labels.pool }} may be out of date"

@@ -1,0 +1,66 @@
+"""The shipped alert rules and dashboard, against the real metrics and promtool."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+from harness import to_toml
+
+RULES = Path(__file__).parents[1] / "dist/alerts.yml"
+DASHBOARD = RULES.with_name("grafana.json")
+
+# For each alert, a series, and its values a minute apart when all is well and when it is not.
+CAUSES = {
+    "RingwayNotReady": ("ringway_ready", "1x15", "0x15"),
+    "RingwayReloadFailed": ("ringway_last_reload_successful", "1x15", "0x15"),
+    "RingwayRefusesConnections": ("ringway_connections_refused_total", "7x15", "0+1x15"),
+    "RingwayPoolFailingOpen": ('ringway_pool_failing_open{pool="web"}', "0x15", "1x15"),
+    "RingwayBackendsOut": ('ringway_backend_state{pool="web",backend="a",state="down"}', "0x15", "1x15"),
+    "RingwayBackendErrors": ('ringway_backend_responses_total{pool="web",backend="a",class="5xx"}',
+                             "0+4x15", "0+6x15"),
+    "RingwayOwnErrors": ('ringway_pool_own_responses_total{pool="web",class="5xx"}', "0+4x15", "0+6x15"),
+    "RingwayDiscoveryFailing": ('ringway_discovery_state{pool="web",type="file",state="failing"}',
+                                "0x15", "1x15"),
+}
+
+
+def promtool(lab, verb, document):
+    path = lab.folder / "promtool.yml"
+    path.write_text(json.dumps(document))
+    done = subprocess.run(["promtool", verb, "rules", path], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_every_metric_that_is_named_exists(lab):
+    path = lab.folder / "members.toml"
+    path.write_text(to_toml({"backends": lab.backends(1)}))
+    proxy = lab.proxy(None, {"discovery": {"type": "file", "path": path}})
+    proxy.wait_for_state("a", "up")
+    metrics = proxy.admin("/metrics").text
+    named = set(re.findall(r"ringway_\w+", RULES.read_text() + DASHBOARD.read_text()))
+    assert named and named <= set(re.findall(r"^\w+", metrics, re.M))
+    assert [series for series, _, _ in CAUSES.values() if f"\n{series} " not in metrics] == []
+
+
+def test_each_alert_fires_for_its_own_cause_alone(lab):
+    assert re.findall(r"alert: (\w+)", RULES.read_text()) == list(CAUSES)
+
+    def case(firing):
+        series = [{"series": name, "values": bad if alert == firing else good}
+                  for alert, (name, good, bad) in CAUSES.items()]
+        series.append({"series": 'ringway_pool_requests_total{pool="web"}', "values": "0+100x15"})
+        check = {"expr": 'count by (alertname) (ALERTS{alertstate="firing"})', "eval_time": "14m",
+                 "exp_samples": [{"labels": f'{{alertname="{firing}"}}', "value": 1}]}
+        return {"interval": "1m", "input_series": series, "promql_expr_test": [check]}
+
+    promtool(lab, "test", {"rule_files": [str(RULES)], "tests": [case(alert) for alert in CAUSES]})
+
+
+def test_every_query_of_the_dashboard_parses(lab):
+    panels = json.loads(DASHBOARD.read_text())["panels"]
+    queries = [each["expr"].replace("$__rate_interval", "5m")
+               for panel in panels for each in panel["targets"]]
+    rules = [{"record": f"query_{number}", "expr": query} for number, query in enumerate(queries)]
+    assert rules
+    promtool(lab, "check", {"groups": [{"name": "dashboard", "rules": rules}]})
