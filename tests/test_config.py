@@ -307,3 +307,9 @@ def test_the_man_page_is_well_formed():
     done = subprocess.run(["groff", "-man", "-ww", "-Tutf8", TOP / "docs/man/ringway.toml.5"],
                           capture_output=True, text=True, check=True)
     assert done.stderr == "" and "spill" in done.stdout
+
+
+@pytest.mark.parametrize("text", ["[[[", "[.a]", "[[=]]", "a = { , }", "a = [1 }", "a = { b = 1,, }"])
+def test_malformed_toml_is_a_fault_and_no_crash(check, text):
+    done = check(text)
+    assert done.returncode == 1 and "must be TOML" in done.stderr

@@ -5,6 +5,10 @@
 /* TOML 1.1 must be asked for when the parser is compiled, so the shared library is of no use. */
 #define TOML_ENABLE_UNRELEASED_FEATURES 1
 #define TOML_ENABLE_FORMATTERS 0
+/* It asserts, or with NDEBUG assumes, things that a malformed file such as "[[[" breaks, and then goes on to
+ * report that file properly. */
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
 #include <toml++/toml.h>
 
 extern "C" {
