@@ -309,7 +309,7 @@ def test_the_man_page_is_well_formed():
     assert done.stderr == "" and "spill" in done.stdout
 
 
-@pytest.mark.parametrize("text", ["[[[", "[.a]", "[[=]]", "a = { , }", "a = [1 }", "a = { b = 1,, }"])
+@pytest.mark.parametrize("text", ["[[[", "[.a]", "[[=]]", "a = { , }", "a = [1 }", "1\u0326"])
 def test_malformed_toml_is_a_fault_and_no_crash(check, text):
     done = check(text)
     assert done.returncode == 1 and "must be TOML" in done.stderr
