@@ -45,13 +45,19 @@ static bool is_named(struct slice name, const char *known) {
            equals_at(name.data, known, name.length - 8, 8);
 }
 
-static bool is_alias(struct slice name, const struct known_field *known) {
-    if (known->kind < FIELD_FORWARDED_FOR || known->kind > FIELD_FORWARDED_OTHER)
+bool field_name_passes_for(struct slice name, struct slice other) {
+    if (name.length != other.length)
         return false;
     for (size_t i = 0; i < name.length; i++)
-        if ((name.data[i] == '_' ? '-' : ascii_lower(name.data[i])) != known->name[i])
+        if (ascii_lower(name.data[i]) != ascii_lower(other.data[i]) &&
+            !(name.data[i] == '_' && other.data[i] == '-'))
             return false;
     return true;
+}
+
+static bool is_alias(struct slice name, const struct known_field *known) {
+    return known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER &&
+           field_name_passes_for(name, (struct slice){known->name, name.length});
 }
 
 enum field_kind field_kind_of(struct slice name) {

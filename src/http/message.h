@@ -80,6 +80,8 @@ struct head {
     bool target_never_indexed; /* As a field may be. */
 };
 
+/* Whether a backend could take `name` for `other`. CGI and its heirs read an underscore as a dash. */
+bool field_name_passes_for(struct slice name, struct slice other);
 /* `name` is a token. */
 enum field_kind field_kind_of(struct slice name);
 

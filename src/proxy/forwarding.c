@@ -31,41 +31,26 @@ static void copy_fields(struct draft *draft, struct fields fields) {
         memcpy(draft->head.fields.items, fields.items, fields.count * sizeof(struct field));
 }
 
-static void remove_named(struct fields *fields, struct slice name) {
+static void remove_named(struct fields *fields, struct slice name,
+                         bool (*matches)(struct slice, struct slice)) {
     size_t kept = 0;
     for (size_t i = 0; i < fields->count; i++)
-        if (!slice_equals_nocase(fields->items[i].name, name))
+        if (!matches(fields->items[i].name, name))
             fields->items[kept++] = fields->items[i];
     fields->count = kept;
 }
 
 static void set_field(struct head *head, struct slice name, struct slice value) {
     enum field_kind kind = field_kind_of(name);
-    remove_named(&head->fields, name);
+    remove_named(&head->fields, name, slice_equals_nocase);
     fields_add(&head->fields, name, value, kind);
     if (kind == FIELD_HOST)
         head->host = value;
 }
 
-/* CGI and its heirs read an underscore in a name as a dash, so a client could pose as ringway that way. */
-static void remove_lookalikes(struct fields *fields, struct slice name) {
-    size_t kept = 0;
-    for (size_t i = 0; i < fields->count; i++) {
-        struct slice other = fields->items[i].name;
-        size_t same = 0;
-        while (other.length == name.length && same < name.length &&
-               (ascii_lower(other.data[same]) == ascii_lower(name.data[same]) ||
-                (other.data[same] == '_' && name.data[same] == '-')))
-            same++;
-        if (same < name.length)
-            fields->items[kept++] = fields->items[i];
-    }
-    fields->count = kept;
-}
-
 static void apply_removals(struct head *head, const struct edits_config *edits) {
     for (size_t i = 0; i < edits->remove.count; i++)
-        remove_named(&head->fields, edits->remove.items[i]);
+        remove_named(&head->fields, edits->remove.items[i], slice_equals_nocase);
 }
 
 /* A template that comes to nothing gives no field. */
@@ -76,7 +61,7 @@ static void apply_edits(struct head *head, const struct edits_config *edits, con
     FOR_EACH(field, edits->set) {
         struct slice value = plan_text(plan, &field->value);
         if (!template_is_fixed(&field->value) && field_kind_of(field->name) != FIELD_HOST)
-            remove_lookalikes(&head->fields, field->name);
+            remove_named(&head->fields, field->name, field_name_passes_for);
         if (value.length || template_is_fixed(&field->value))
             set_field(head, field->name, value);
     }
