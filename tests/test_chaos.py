@@ -8,6 +8,7 @@ import collections
 import contextlib
 import itertools
 import random
+import threading
 import time
 import zlib
 
@@ -222,11 +223,21 @@ def test_memory_stays_flat_in_long_chaos(lab, io, pair, seed):
 
 
 @contextlib.contextmanager
+def in_the_background(change):
+    stopped = threading.Event()
+    changes = Background(change, stopped)
+    try:
+        yield
+    finally:
+        stopped.set()
+        changes.result()
+
+
 def changing_everything(proxy, backends):
     """Keeps the control thread busy with what the workers share."""
-    def change():
+    def change(stopped):
         pool = proxy.config["pools"]["web"]
-        for count in itertools.takewhile(lambda _: running, itertools.count()):
+        for count in itertools.takewhile(lambda _: not stopped.is_set(), itertools.count()):
             pool["health"] = {"interval": "10ms"} if count % 2 else False
             pool["backends"] = [backends[0].member(weight=1 + count % 3),
                                 backends[1].member(drain=count % 4 == 0),
@@ -235,13 +246,7 @@ def changing_everything(proxy, backends):
             assert proxy.admin("/metrics").status == 200
             time.sleep(0.05)
 
-    running = True
-    changes = Background(change)
-    try:
-        yield
-    finally:
-        running = False
-        changes.result()
+    return in_the_background(change)
 
 
 @pytest.fixture(params=["RINGWAY", "RINGWAY_TSAN"])
@@ -266,29 +271,23 @@ def test_chaos_with_waiters(lab, io, pair, seed, build):
     assert waits["now"] == 0 and waits["total"] > 50
 
 
-@contextlib.contextmanager
 def one_falling_sick(proxy, backends):
     """Each backend in turn has a sickness until it is taken out. A frozen one thaws as the rescues begin."""
-    def change():
+    def change(stopped):
         for backend, sickness in zip(itertools.cycle(backends), itertools.cycle(["frozen", "503", "reset"])):
             rescued, end = proxy.pool()["rescued"], time.monotonic() + 3
             backend.sickness = sickness
             backend.health = ignores if sickness == "frozen" else 200
-            while running and time.monotonic() < end and proxy.pool()["rescued"] == rescued and (
-                    proxy.members()[backend.name]["state"] != "ejected"):
+            while not stopped.is_set() and time.monotonic() < end and (
+                    proxy.pool()["rescued"] == rescued
+                    and proxy.members()[backend.name]["state"] != "ejected"):
                 time.sleep(0.01)
             backend.sickness, backend.health = None, 200
-            if not running:
+            if stopped.is_set():
                 return
             time.sleep(0.2)
 
-    running = True
-    changes = Background(change)
-    try:
-        yield
-    finally:
-        running = False
-        changes.result()
+    return in_the_background(change)
 
 
 @two_pairs
