@@ -1,8 +1,8 @@
 /* One check of one backend, over a new connection with the pool's TLS and protocol. */
 #pragma once
 
-#include "backend/dial.h"
 #include "base/deadline.h"
+#include "dial/dial.h"
 #include "http/grpc.h"
 
 enum verdict {

@@ -4,7 +4,7 @@
 #include "base/deadline.h"
 #include "http/stream.h"
 #include "io/sock.h"
-#include "io/tls_context.h"
+#include "tls/context.h"
 
 struct client;
 

@@ -1,7 +1,7 @@
 /* One TLS session, as a transformation of bytes. A sock moves them. */
 #pragma once
 
-#include "io/tls_context.h"
+#include "tls/context.h"
 
 struct tls;
 struct tls_ticket; /* Lets a later connection to the same server skip most of the handshake. */

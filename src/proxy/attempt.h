@@ -2,7 +2,7 @@
  * the pool how the backend did. What follows from that is for whoever made the attempt to decide. */
 #pragma once
 
-#include "backend/dial.h"
+#include "dial/dial.h"
 #include "pool/admission.h"
 
 struct attempt;

@@ -2,7 +2,7 @@
  * user. So such a connection is private to the client's connection, and closes with it. */
 #pragma once
 
-#include "backend/dial.h"
+#include "dial/dial.h"
 #include "http/client.h"
 
 /* Whether the value of an Authorization field signs the connection in. */

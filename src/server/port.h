@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/list.h"
-#include "io/tls_context.h"
 #include "server/listener.h"
+#include "tls/context.h"
 
 /* A listener, and what its clients start with. */
 struct entrance {

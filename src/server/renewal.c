@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "io/loop.h"
-#include "io/ticket_keys.h"
 #include "server/publisher.h"
 #include "server/reload.h"
+#include "tls/ticket_keys.h"
 
 enum {
     LOOK_MS = 2000,

@@ -7,8 +7,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "backend/dial.h"
 #include "base/log.h"
+#include "dial/dial.h"
 #include "proxy/body_budget.h"
 #include "server/host.h"
 #include "server/publisher.h"

@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "backend/dial.h"
 #include "base/log.h"
+#include "dial/dial.h"
 #include "pool/line.h"
 
 struct worker {

@@ -1,4 +1,4 @@
-#include "io/ticket_keys.h"
+#include "tls/ticket_keys.h"
 
 #include <openssl/core_names.h>
 #include <openssl/ssl.h>

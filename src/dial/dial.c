@@ -4,7 +4,7 @@
  * One HTTP/2 client may need a hundred connections to HTTP/1 backends, so descriptors can run out below the
  * limit on clients. A connection that gets none is STARVED until another is closed or can serve in its place,
  * for at most the connect timeout. */
-#include "backend/dial.h"
+#include "dial/dial.h"
 
 #include <errno.h>
 

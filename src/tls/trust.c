@@ -1,4 +1,4 @@
-#include "io/trust.h"
+#include "tls/trust.h"
 
 #include <openssl/x509.h>
 #include <pthread.h>

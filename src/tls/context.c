@@ -1,4 +1,4 @@
-#include "io/tls_context.h"
+#include "tls/context.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
@@ -8,8 +8,8 @@
 
 #include "base/digest.h"
 #include "base/syntax.h"
-#include "io/ticket_keys.h"
-#include "io/trust.h"
+#include "tls/ticket_keys.h"
+#include "tls/trust.h"
 
 enum { EXPIRY_WARNING_DAYS = 14, HOSTNAME_MAX = 255 };
 
