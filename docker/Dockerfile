@@ -1,4 +1,4 @@
-# From the top of the repository: docker build -f docker/Dockerfile -t ringway:0.2.0 .
+# From the top of the repository: docker build -f docker/Dockerfile -t ringway:0.3.0 .
 ARG BASE=debian:13-slim
 
 FROM $BASE AS build

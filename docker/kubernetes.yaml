@@ -70,7 +70,7 @@ spec:
       containers:
         - name: ringway
           # Build docker/Dockerfile, push it to your registry, and name it here.
-          image: ringway:0.2.0
+          image: ringway:0.3.0
           ports:
             - {name: http, containerPort: 8080}
             - {name: admin, containerPort: 7464}
