@@ -56,7 +56,7 @@ def test_status_describes_the_server_and_known_traffic(lab, io):
 
     status = proxy.status()
     assert (status["io"], status["workers"], status["unready"]) == (io, 2, None)
-    assert status["version"] in run("--version").stdout
+    assert status["version"] in run("--version").stdout and status["pid"] == proxy.process.pid
     assert status["config"] == {"generation": 1, "last_error": None}
     connections = status["connections"]
     assert (connections["open"], connections["accepted"], sorted(connections["per_worker"])) == (1, 1, [0, 1])

@@ -1,4 +1,6 @@
 /* /status. Each backend is a JSON value of its own, so that a large pool never stands in memory as a tree. */
+#include <unistd.h>
+
 #include "admin/formats.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -22,6 +24,7 @@ static json_t *describe_server(const struct report *report) {
     json_object_set_new(connections, "per_worker", per_worker);
 
     json_object_set_new(object, "version", text_json(RINGWAY_VERSION));
+    json_object_set_new(object, "pid", json_integer(getpid()));
     json_object_set_new(object, "uptime_seconds", count_json(server->uptime_ms / 1000));
     json_object_set_new(object, "io", text_json(server->io));
     json_object_set_new(object, "regex", text_json(report->regex_mode));
