@@ -313,17 +313,17 @@ def test_shares_of_traffic_state_their_window_and_start_afresh_after_a_restart(l
     assert page.each("#backends [data-label=Traffic]") == ["75.0%", "25.0%"]
 
 
-@pytest.mark.parametrize("shown", [True, False])
-def test_a_hot_key_leaves_an_owner_that_is_down(lab, page, shown):
+@pytest.mark.parametrize("shown, length", [(True, 1), (False, 1), (False, 4096), (False, 4097)])
+def test_a_hot_key_leaves_an_owner_that_is_down(lab, page, shown, length):
     backends = lab.backends(3)
     proxy = lab.proxy(backends, {"health": QUICK, "show_keys": shown})
-    owner, second, _ = proxy.in_order(backends)
-    proxy.get(key="k")
+    owner, second, _ = proxy.in_order(backends, "k" * length)
+    proxy.get(key="k" * length)
     owner.stop()
     proxy.wait_for_state(owner, "down")
     page.open(proxy)
     assert page.each("#hot-keys .owner", "node.innerText") == [
-        f"{second.name if shown else '–'}\nowner {owner.name} is down"]
+        f"{second.name if length <= 4096 else '–'}\nowner {owner.name} is down"]
 
 
 def routed(lab, pools):

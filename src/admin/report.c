@@ -57,11 +57,11 @@ static void note_counters(struct pool_report *noted, const struct pool_slot *slo
     }
 }
 
-/* Only a key whose whole text was kept can be placed again. */
 static size_t place_hot_key(const struct admin_pool *pool, const struct hot_key *key) {
-    if (!key->length || key->length > sizeof key->text)
-        return RINGWAY_NONE;
-    const struct roster_entry *entry = lookup_pick(pool, (struct slice){key->text, key->length}).entry;
+    struct buffer whole = {0};
+    bool is_kept = hot_keys_recall(&pool->pool->hot_keys, key->hash, &whole);
+    const struct roster_entry *entry = is_kept ? lookup_pick(pool, buffer_bytes(&whole)).entry : NULL;
+    buffer_clear(&whole);
     return entry ? (size_t)(entry - pool->roster->entries) : RINGWAY_NONE;
 }
 

@@ -9,12 +9,18 @@
 #include "base/memory.h"
 #include "base/random.h"
 
-enum { PERIODS = 6, PERIOD_MS = 10000, TRACKED = 128, SAMPLES_PER_SECOND = 256 };
+enum { PERIODS = 6, PERIOD_MS = 10000, TRACKED = 128, SAMPLES_PER_SECOND = 256, KEPT_MAX = 4 * KIB };
+
+struct tracked_key {
+    struct hot_key key; /* Has its length and text even if they are not to be shown. */
+    bool is_shown;
+    char *whole; /* A key that is longer than `key.text`, up to KEPT_MAX; or NULL. */
+};
 
 struct hot_key_period {
     uint64_t number, total;
     uint64_t hashes[TRACKED], weights[TRACKED], errors[TRACKED];
-    struct hot_key keys[TRACKED];
+    struct tracked_key keys[TRACKED];
 };
 
 void hot_keys_init(struct hot_keys *keys) {
@@ -22,8 +28,16 @@ void hot_keys_init(struct hot_keys *keys) {
     keys->periods = NULL;
 }
 
+static void start_period(struct hot_key_period *period, uint64_t number) {
+    for (size_t i = 0; i < TRACKED; i++)
+        free(period->keys[i].whole);
+    *period = (struct hot_key_period){.number = number};
+}
+
 void hot_keys_clear(struct hot_keys *keys) {
     pthread_mutex_lock(&keys->lock);
+    for (size_t i = 0; keys->periods && i < PERIODS; i++)
+        start_period(&keys->periods[i], 0);
     free(keys->periods);
     keys->periods = NULL;
     pthread_mutex_unlock(&keys->lock);
@@ -59,7 +73,7 @@ static void plan_next_sample(struct hot_key_sampler *sampler) {
     sampler->passed = 0;
 }
 
-static struct hot_key *count_key(struct hot_key_period *period, uint64_t hash, uint64_t weight) {
+static struct tracked_key *count_key(struct hot_key_period *period, uint64_t hash, uint64_t weight) {
     size_t at = 0, lightest = 0;
     for (; at < TRACKED && period->hashes[at] != hash; at++)
         lightest = period->weights[at] < period->weights[lightest] ? at : lightest;
@@ -74,7 +88,17 @@ static struct hot_key *count_key(struct hot_key_period *period, uint64_t hash, u
     return &period->keys[at];
 }
 
-void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text,
+static void keep_key(struct tracked_key *entry, uint64_t hash, struct slice key) {
+    free(entry->whole);
+    *entry = (struct tracked_key){.key = {.hash = hash, .length = key.length}};
+    put_slice(entry->key.text, slice_first(key, HOT_KEY_TEXT_MAX));
+    if (key.length > HOT_KEY_TEXT_MAX && key.length <= KEPT_MAX) {
+        entry->whole = memory_new(key.length, 1);
+        put_slice(entry->whole, key);
+    }
+}
+
+void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool is_shown,
                   uint64_t owner_id) {
     if (pthread_mutex_trylock(&keys->lock) != 0)
         return;
@@ -83,11 +107,13 @@ void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct
     uint64_t number = clock_now_ms() / PERIOD_MS, hash = key_hash(key);
     struct hot_key_period *period = &keys->periods[number % PERIODS];
     if (period->number != number)
-        *period = (struct hot_key_period){.number = number};
+        start_period(period, number);
 
-    struct hot_key *entry = count_key(period, hash, sampler->passed);
-    *entry = (struct hot_key){.hash = hash, .owner_id = owner_id, .length = keep_text ? key.length : 0};
-    put_slice(entry->text, slice_first(key, SMALLER(entry->length, sizeof entry->text)));
+    struct tracked_key *entry = count_key(period, hash, sampler->passed);
+    if (entry->key.hash != hash)
+        keep_key(entry, hash, key);
+    entry->key.owner_id = owner_id;
+    entry->is_shown = is_shown;
     pthread_mutex_unlock(&keys->lock);
     plan_next_sample(sampler);
 }
@@ -105,7 +131,8 @@ static size_t merge_period(const struct hot_key_period *period, struct hot_key *
             at++;
         double earlier = at < count ? all[at].share : 0;
         count += at == count;
-        all[at] = period->keys[i];
+        all[at] = period->keys[i].key;
+        all[at].length = period->keys[i].is_shown ? all[at].length : 0;
         all[at].share = earlier + (double)(period->weights[i] - period->errors[i]);
     }
     return count;
@@ -133,4 +160,18 @@ size_t hot_keys_top(struct hot_keys *keys, struct hot_key *top, size_t limit) {
     }
     free(all);
     return count;
+}
+
+bool hot_keys_recall(struct hot_keys *keys, uint64_t hash, struct buffer *out) {
+    const struct tracked_key *found = NULL;
+    pthread_mutex_lock(&keys->lock);
+    for (size_t period = 0; keys->periods && period < PERIODS; period++)
+        for (size_t i = 0; i < TRACKED; i++)
+            if (keys->periods[period].hashes[i] == hash)
+                found = &keys->periods[period].keys[i];
+    bool is_kept = found && found->key.length <= KEPT_MAX;
+    if (is_kept)
+        buffer_append(out, (struct slice){found->whole ? found->whole : found->key.text, found->key.length});
+    pthread_mutex_unlock(&keys->lock);
+    return is_kept;
 }

@@ -1,9 +1,9 @@
-/* The heaviest keys of the last minute, from a sample of requests, in fixed memory. */
+/* The heaviest keys of the last minute, from a sample of requests, in bounded memory. */
 #pragma once
 
 #include <pthread.h>
 
-#include "base/slice.h"
+#include "base/buffer.h"
 
 enum { HOT_KEY_TEXT_MAX = 128, KEY_DIGEST_SIZE = 17 };
 
@@ -37,10 +37,13 @@ static inline bool hot_keys_want(struct hot_key_sampler *sampler) {
 }
 
 /* Never waits for another thread. */
-void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool keep_text,
+void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct slice key, bool is_shown,
                   uint64_t owner_id);
 /* Writes the heaviest first, and returns how many. */
 size_t hot_keys_top(struct hot_keys *keys, struct hot_key *top, size_t limit);
+/* Appends the whole key that has this hash, to be placed but never shown. Returns false if it was too long to
+ * keep. */
+bool hot_keys_recall(struct hot_keys *keys, uint64_t hash, struct buffer *out);
 
 uint64_t key_hash(struct slice key);
 /* What stands for a key that is not to be shown: it tells keys apart within this process, and no more. */

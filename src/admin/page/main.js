@@ -108,7 +108,7 @@ function nameWithSwatch(name, remark) {
   return html("span", { class: "owner" }, colour && html("i", { class: `swatch ${colour}` }), name ?? "–", remark);
 }
 
-// Where a hot key goes now. A key whose text was not kept cannot be placed again, so its next choice has no name.
+// Where a hot key goes now. It has no `chosen` if it is too long to be kept, or if no backend can take it.
 function destination({ owner, chosen, spread }) {
   const backend = pool.byName.get(owner);
   if (backend && isOut(backend) && chosen !== owner) return [chosen, `owner ${owner} is ${backend.state}`];
