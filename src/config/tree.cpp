@@ -1,5 +1,6 @@
 /* The one place that knows toml++. */
 #include <algorithm>
+#include <cstdint>
 #include <string_view>
 
 /* TOML 1.1 must be asked for when the parser is compiled, so the shared library is of no use. */
