@@ -8,33 +8,11 @@
 
 #include <errno.h>
 
-#include "base/deadline.h"
 #include "base/log.h"
-#include "http/session.h"
+#include "dial/connection.h"
 #include "io/loop.h"
 
 enum { FIRST_HTTP2_STREAM_LIMIT = 100, PRIVATE_CONNECTIONS_MAX = 16 };
-
-struct connection {
-    struct list link;       /* In one of the slot's lists, while it can take a dial. */
-    struct list everywhere; /* In the thread's list. */
-    struct list private;    /* In its client's list, if it serves that client alone. */
-    struct list starving;   /* In the thread's line, while it is STARVED. */
-    enum { STARVED, CONNECTING, SECURING, GREETING, OPEN, CLOSED } state;
-    struct endpoint *endpoint;
-    enum protocol protocol;
-    enum dial_mode mode; /* Of the last dial that joined it. */
-    bool is_shared;      /* Only these are pooled, and only they count toward the backend's health. */
-    struct sock *sock;
-    struct session *session;
-    unsigned socks_open; /* More than one while an attempt that failed is closing. */
-    unsigned socket, attempts;
-    struct failure failure; /* The most telling one of its attempts. */
-    struct list waiters;
-    uint32_t waiter_count;
-    uint64_t connect_ms, idle_ms;
-    struct deadline deadline;
-};
 
 static _Thread_local struct list connections;
 
@@ -61,6 +39,7 @@ static void close_connection(struct connection *connection) {
     list_remove(&connection->private);
     list_remove(&connection->starving);
     deadline_cancel(&connection->deadline);
+    aging_reset(connection);
     if (connection->session)
         session_close(connection->session);
     else
@@ -196,24 +175,35 @@ static void shelve(struct connection *connection) {
     if (!connection->is_shared)
         deadline_cancel(&connection->deadline);
     else if (!session->streams)
-        deadline_set(&connection->deadline, connection->idle_ms);
+        deadline_set(&connection->deadline, connection->idle_ms ? connection->idle_ms : RECENT_MS);
 }
 
-static struct stream *lease(struct connection *connection) {
+static struct stream *open_stream(struct dial *dial, struct connection *connection) {
+    dial->connection = connection;
+    dial->is_old = connection->age == AGE_OLD;
+    if (dial->is_old)
+        aging_test(connection);
     struct stream *stream = session_open_stream(connection->session);
     shelve(connection);
     return stream;
 }
 
-/* An open connection that can take the dial now, or NULL. */
-static struct connection *find_ready(const struct dial *dial, struct endpoint *endpoint,
-                                     enum dial_mode mode) {
-    if (!dial->private) {
-        struct list *ready = &endpoint_slot(endpoint)->ready;
-        return mode != DIAL_POOLED || list_is_empty(ready)
-                   ? NULL
-                   : CONTAINER_OF(ready->next, struct connection, link);
+/* An old connection that the dial cannot use is closed, since a new one will take its place. */
+static struct connection *find_pooled(struct dial *dial, struct endpoint *endpoint) {
+    LIST_EACH(link, &endpoint_slot(endpoint)->ready) {
+        struct connection *connection = CONTAINER_OF(link, struct connection, link);
+        if (connection->age != AGE_OLD || dial->can_repeat(dial))
+            return connection;
+        if (!connection->session->streams)
+            close_connection(connection);
     }
+    return NULL;
+}
+
+/* An open connection that can take the dial now, or NULL. */
+static struct connection *find_ready(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode) {
+    if (!dial->private)
+        return mode == DIAL_POOLED ? find_pooled(dial, endpoint) : NULL;
     LIST_EACH(link, &dial->private->list) {
         struct connection *connection = private_connection(link);
         if (mode != DIAL_FRESH && connection->endpoint == endpoint && connection->state == OPEN &&
@@ -227,13 +217,20 @@ struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dia
                           const struct timeouts_config *timeouts) {
     struct connection *connection = find_ready(dial, endpoint, mode);
     if (!connection) {
+        dial->is_old = false;
         wait_for_connection(dial, endpoint, mode, timeouts->connect_ms, timeouts->backend_idle_ms);
         return NULL;
     }
     if (dial->private)
         use_privately(connection, dial->private);
     connection->idle_ms = timeouts->backend_idle_ms;
-    return lease(connection);
+    return open_stream(dial, connection);
+}
+
+void dial_note_response(struct dial *dial) {
+    dial->is_old = false;
+    if (dial->connection->age != AGE_RECENT)
+        aging_reset(dial->connection);
 }
 
 /* ---- Connecting ---- */
@@ -252,12 +249,15 @@ static void become_open(struct connection *connection) {
 
     for (struct dial *dial; (dial = next_waiter(connection));) {
         if (connection->state == OPEN && session_has_room(connection->session))
-            dial->on_stream(dial, lease(connection));
+            dial->on_stream(dial, open_stream(dial, connection));
         else
             wait_for_connection(dial, endpoint, DIAL_FRESH, connection->connect_ms, connection->idle_ms);
     }
-    if (connection->state == OPEN)
-        shelve(connection);
+    if (connection->state != OPEN)
+        return;
+    if (!connection->session->streams || endpoint->tls || connection->protocol == PROTOCOL_HTTP2)
+        aging_reset(connection); /* It has no response to wait for, or its handshake was one. */
+    shelve(connection);
 }
 
 static void start_attempt(struct connection *connection);
@@ -295,16 +295,20 @@ static void starve(struct connection *connection) {
 static void relieve_starved(struct task *task) {
     while (!list_is_empty(&starved.line)) {
         struct connection *connection = first_starved();
-        struct list *ready = &endpoint_slot(connection->endpoint)->ready;
-        if (is_replaceable(connection) && !list_is_empty(ready)) {
+        struct connection *pooled =
+            is_replaceable(connection)
+                ? find_pooled(CONTAINER_OF(connection->waiters.next, struct dial, link), connection->endpoint)
+                : NULL;
+        if (pooled) {
             struct dial *dial = next_waiter(connection);
             close_connection(connection);
-            dial->on_stream(dial, lease(CONTAINER_OF(ready->next, struct connection, link)));
+            dial->on_stream(dial, open_stream(dial, pooled));
         } else if (loop_has_spare_descriptor()) {
             list_remove(&connection->starving);
             sock_close(connection->sock);
             start_attempt(connection);
         } else {
+            aging_note_shortage();
             if (!deadline_is_set(&starved.next_relief))
                 deadline_set(&starved.next_relief, 0);
             return;
@@ -382,7 +386,7 @@ static void on_deadline(struct deadline *deadline) {
         fail(connection, CAUSE_TIMEOUT,
              connection->state == CONNECTING ? "the connect timeout passed"
                                              : "the connect timeout passed during the handshake");
-    else if (!connection->session->streams)
+    else if (!connection->session->streams && !aging_keep(connection))
         close_connection(connection);
 }
 
@@ -399,6 +403,7 @@ static struct connection *open_connection(struct endpoint *endpoint, enum dial_m
     };
     list_init(&connection->waiters);
     list_append(&connections, &connection->everywhere);
+    aging_start(connection);
     start_attempt(connection);
     return connection;
 }

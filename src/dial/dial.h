@@ -18,18 +18,24 @@ struct private_connections {
     struct list list;
 };
 
-/* A wait for a connection. Set the first three and zero the rest. One callback is called, from the loop. */
+/* A wait for a connection. Set the first four and zero the rest. One callback is called, from the loop. */
 struct dial {
     void (*on_stream)(struct dial *dial, struct stream *stream);
     void (*on_failure)(struct dial *dial, const struct failure *failure);
+    /* For DIAL_POOLED. Whether the request may have an old connection, which the backend may be about to
+     * close. */
+    bool (*can_repeat)(struct dial *dial);
     struct private_connections *private; /* If set, the connection is one of these or joins them. */
     struct list link;
     struct connection *connection;
+    bool is_old; /* Its stream is on such a connection, and no response has begun. */
 };
 
 /* Returns the stream if a connection is ready. Otherwise returns NULL, and `dial` waits. */
 struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
                           const struct timeouts_config *timeouts);
+/* A response has begun on the stream that the dial gave. */
+void dial_note_response(struct dial *dial);
 /* Does nothing to a dial that is not waiting. */
 void dial_cancel(struct dial *dial);
 

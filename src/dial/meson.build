@@ -1,1 +1,1 @@
-core_sources += files('dial.c')
+core_sources += files('aging.c', 'dial.c')

@@ -296,6 +296,7 @@ static void unwatch(struct backend *backend) {
     probe_cancel(&backend->watch->probe);
     deadline_cancel(&backend->watch->next_probe);
     deadline_cancel(&backend->watch->linger);
+    backend->bans_old_until_ms = UINT64_MAX;
     free(backend->watch);
     backend->watch = NULL;
 }

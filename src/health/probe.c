@@ -48,6 +48,7 @@ static void conclude_call(struct probe *probe, struct fields fields) {
 
 static void on_head(void *owner, const struct head *head) {
     struct probe *probe = owner;
+    dial_note_response(&probe->dial);
     if (head_is_interim(head))
         return;
     probe->status = head->status;

@@ -85,11 +85,13 @@ struct backend {
     struct backlog backlog;
 
     alignas(CACHE_LINE) atomic_uint inflight;
-    atomic_uint idle;            /* Of those in flight, the responses that have begun and gone silent. */
-    atomic_uint waiting, queued; /* Requests in `waiters`, and those of them that wait in the queue. */
-    struct list waiters;         /* For this backend alone, oldest first. Under its pool's lock. */
-    atomic_uint failed_connects; /* In a row, from traffic. */
-    struct backend_counters counters[]; /* For each thread. */
+    atomic_uint idle;                /* Of those in flight, the responses that have begun and gone silent. */
+    atomic_uint waiting, queued;     /* Requests in `waiters`, and those of them that wait in the queue. */
+    struct list waiters;             /* For this backend alone, oldest first. Under its pool's lock. */
+    atomic_uint failed_connects;     /* In a row, from traffic. */
+    atomic_uint stalled_connections; /* New ones that have waited long for their first response. */
+    atomic_uint_least64_t bans_old_until_ms; /* Until then, no thread keeps an old connection to it. */
+    struct backend_counters counters[];      /* For each thread. */
 };
 
 /* Called on a worker when traffic has shown something that the control thread should look at. Set before any

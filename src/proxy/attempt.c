@@ -65,6 +65,11 @@ void attempt_pass(struct attempt *attempt, struct slice data, size_t length) {
 
 static void on_head(void *owner, const struct head *response) {
     struct attempt *attempt = owner;
+    if (attempt->dial.is_old && response->status == 408) { /* Some servers say that as they close. */
+        attempt_fail(attempt, &(struct failure){.cause = CAUSE_CLOSED, .detail = "the connection timed out"});
+        return;
+    }
+    dial_note_response(&attempt->dial);
     if (!head_is_interim(response)) {
         attempt->state = ATTEMPT_RESPONDING;
         ticket_note_response(&attempt->ticket, response->status);
@@ -138,6 +143,10 @@ static void on_dial_failure(struct dial *dial, const struct failure *failure) {
     attempt_fail(CONTAINER_OF(dial, struct attempt, dial), failure);
 }
 
+static bool can_repeat(struct dial *dial) {
+    return exchange_is_repeatable(CONTAINER_OF(dial, struct attempt, dial)->exchange);
+}
+
 static void dial(struct attempt *attempt, enum dial_mode mode) {
     struct exchange *exchange = attempt->exchange;
     struct endpoint *endpoint = attempt->ticket.endpoint;
@@ -160,6 +169,7 @@ void attempt_start(struct attempt *attempt) {
         attempt->dial.private = private;
     attempt->dial.on_stream = on_dialled;
     attempt->dial.on_failure = on_dial_failure;
+    attempt->dial.can_repeat = can_repeat;
     dial(attempt, DIAL_POOLED);
 }
 
@@ -167,7 +177,8 @@ void attempt_start(struct attempt *attempt) {
 
 /* A backend may close a connection that it is done with, and a new one keeps the key with its owner. */
 static bool should_redial(struct attempt *attempt, const struct failure *failure) {
-    return failure->stale && exchange_may_repeat(attempt->exchange, failure) &&
+    bool is_stale = failure->stale || (attempt->dial.is_old && failure->cause == CAUSE_CLOSED);
+    return is_stale && exchange_may_repeat(attempt->exchange, failure) &&
            attempt->redials++ < (failure->unprocessed ? REFUSED_REDIALS_MAX : 1);
 }
 

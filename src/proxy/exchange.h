@@ -106,6 +106,8 @@ void exchange_give_up(struct exchange *exchange, unsigned status, const char *te
 
 /* failover.c: which attempts are made. */
 void exchange_attempt(struct exchange *exchange);
+/* Whether it can be sent twice, whatever is still to come from the client. */
+bool exchange_is_repeatable(const struct exchange *exchange);
 bool exchange_may_repeat(const struct exchange *exchange, const struct failure *failure);
 void exchange_count_retry(struct exchange *exchange);
 /* Asks the next choice too, if the newest attempt waits on a frozen backend and that is safe. */

@@ -95,6 +95,10 @@ static bool may_run_twice(const struct exchange *exchange) {
            (exchange->is_broadcast || method_is_idempotent(exchange->request->method));
 }
 
+bool exchange_is_repeatable(const struct exchange *exchange) {
+    return (exchange->body.ended || exchange->request->body == BODY_NONE) && may_run_twice(exchange);
+}
+
 bool exchange_may_repeat(const struct exchange *exchange, const struct failure *failure) {
     if (failure->responded)
         return false;

@@ -1,0 +1,105 @@
+/* Keeps a few unused connections past RECENT_MS, so that a quiet pool need not connect for each request.
+ * Only requests that can be repeated use them. An old connection brings three more risks, which are met here:
+ * it holds a descriptor, it may block a server that takes one connection at a time, and a firewall or a NAT
+ * may have dropped it without telling either side. */
+#include <netinet/tcp.h>
+
+#include "dial/connection.h"
+#include "io/loop.h"
+
+enum {
+    OLD_MS = 30000,        /* Firewalls and NATs commonly forget a connection after a minute or more. */
+    OLD_PER_BACKEND = 2,   /* For each thread. */
+    DESCRIPTOR_PARTS = 16, /* Old connections hold at most one part in this many. */
+    REVIEW_MS = 250,
+    DOUBT_MS = 500,
+    BAN_MS = 60000,
+};
+
+static _Thread_local int old_count;
+static atomic_uint_least64_t shortage_until_ms;
+
+static void set_age(struct connection *connection, enum age age) {
+    old_count += (age == AGE_OLD) - (connection->age == AGE_OLD);
+    if ((age == AGE_STALLED) != (connection->age == AGE_STALLED))
+        connection->endpoint->backend->stalled_connections += age == AGE_STALLED ? 1 : -1U;
+    connection->age = age;
+}
+
+void aging_reset(struct connection *connection) {
+    set_age(connection, AGE_RECENT);
+    deadline_cancel(&connection->doubt);
+}
+
+/* ---- Waiting for a response ---- */
+
+/* A backend that is merely slow still acknowledges packets. */
+static bool is_dropped(int fd) {
+    struct tcp_info info;
+    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+           info.tcpi_retransmits && info.tcpi_last_ack_recv >= RECENT_MS;
+}
+
+/* The socket then reports a reset, and never sends the request again. */
+static void disconnect(int fd) {
+    (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
+}
+
+static void on_doubt(struct deadline *doubt) {
+    struct connection *connection = CONTAINER_OF(doubt, struct connection, doubt);
+    if (connection->age == AGE_NEW)
+        set_age(connection, AGE_STALLED);
+    else if (is_dropped(connection->sock->fd))
+        disconnect(connection->sock->fd);
+    else if (connection->session->streams)
+        deadline_set(doubt, DOUBT_MS);
+}
+
+void aging_start(struct connection *connection) {
+    set_age(connection, AGE_NEW);
+    connection->doubt.on_expiry = on_doubt;
+    deadline_set(&connection->doubt, DOUBT_MS);
+}
+
+void aging_test(struct connection *connection) {
+    if (!deadline_is_set(&connection->doubt))
+        deadline_set(&connection->doubt, DOUBT_MS);
+}
+
+/* ---- Unused ---- */
+
+void aging_note_shortage(void) {
+    shortage_until_ms = clock_now_ms() + RECENT_MS;
+}
+
+static bool has_descriptors_to_spare(void) {
+    int workers = (int)thread_count - 1;
+    return clock_now_ms() >= shortage_until_ms &&
+           loop_admits_descriptor(old_count * workers * DESCRIPTOR_PARTS);
+}
+
+static bool is_among_last_used(struct connection *connection) {
+    size_t later = 0;
+    LIST_EACH(link, &endpoint_slot(connection->endpoint)->ready)
+        if (link == &connection->link || ++later == OLD_PER_BACKEND)
+            return link == &connection->link;
+    return false;
+}
+
+/* A new connection that stalls, of any thread or of a probe, may be waiting for an old one to close. */
+static bool bans_old_connections(struct backend *backend) {
+    if (backend->stalled_connections)
+        backend->bans_old_until_ms = clock_now_ms() + BAN_MS;
+    return clock_now_ms() < backend->bans_old_until_ms || !backend_is_fit(backend);
+}
+
+bool aging_keep(struct connection *connection) {
+    if (connection->idle_ms)
+        return false;
+    if (connection->age != AGE_OLD)
+        connection->old_since_ms = clock_now_ms();
+    set_age(connection, AGE_OLD);
+    deadline_set(&connection->deadline, REVIEW_MS);
+    return clock_now_ms() < connection->old_since_ms + OLD_MS - RECENT_MS && is_among_last_used(connection) &&
+           has_descriptors_to_spare() && !bans_old_connections(connection->endpoint->backend);
+}
