@@ -21,7 +21,8 @@ executable(
   'backend',
   'programs/backend.c',
   'programs/cache.c',
-  'programs/grpc.c',
+  'programs/events.c',
+  'programs/http2.c',
   dependencies: [bench_common, dependency('libnghttp2').partial_dependency(compile_args: true)],
 )
 executable('generator', 'programs/generator.c', dependencies: [bench_common, cc.find_library('m')])

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .certificate import certificate
 from .machine import Process, own_program
-from .traffic import Traffic
+from .traffic import EVENT_RATE, KEY_COUNT, TLS_CIPHER, TLS_GROUP, Traffic
 
 # The fields of `struct counters`.
 COUNTERS = ("port", "requests", "connections", "unforwarded", "wrong_size", "misses", "peak_inflight")
@@ -34,9 +35,14 @@ class Backends:
 def start_backends(folder: Path, traffic: Traffic, **cache_settings: int) -> Iterator[Backends]:
     file = folder / "counters"
     file.write_bytes(bytes(8 * len(COUNTERS) * traffic.backends))
+    if traffic.delay_us:  # A cache whose hits and misses take equally long, and in which nothing queues.
+        cache_settings = {"keys": KEY_COUNT, "cache_keys": 1, "slots": 1_000_000, "slowdown": 1,
+                          "hit_us": traffic.delay_us, "miss_us": traffic.delay_us}
     command = own_program(
         "backend", counters=file, backends=traffic.backends, body=traffic.body, upload=traffic.upload,
-        grpc=traffic.protocol == "grpc", **cache_settings,
+        chunk=traffic.chunk, http2=traffic.backend_http2, grpc=traffic.protocol == "grpc",
+        events=traffic.events, event_rate=EVENT_RATE, cipher=TLS_CIPHER, group=TLS_GROUP,
+        certificate=certificate(folder) if traffic.backend_tls else "", **cache_settings,
     )
     with file.open("r+b") as opened, Process(command) as process:
         process.wait_until(lambda: process.output() == "ready\n", "start")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from .machine import HOST, TOP, Failure, Process, own_program, run
 from .proxies import Job
-from .traffic import KIB, TLS_CIPHER, TLS_GROUP, grpc_message, heads, http2_fields, path
+from .traffic import KIB, SERVER_NAME, TLS_CIPHER, TLS_GROUP, grpc_message, heads, http2_fields, path
 
 SECONDS_FOR_COUNTED_RUN = 120
 H2LOAD_COUNTS = re.compile(r"(\d+) done, \d+ succeeded, (\d+) failed.*\n.* (\d+) 3xx.*\n.*\((\d+)\) data")
@@ -78,7 +78,8 @@ class Own(Generator):
             "generator", port=job.port, connections=traffic.connections, heads=write_heads(job, keys),
             upload=traffic.upload, body=traffic.body, requests=requests, rate=traffic.rate,
             poisson=traffic.poisson, reconnect=traffic.reconnect, websocket=traffic.protocol == "websocket",
-            tls=traffic.tls, cipher=TLS_CIPHER, group=TLS_GROUP,
+            chunk=traffic.chunk, events=bool(traffic.events),
+            tls=traffic.tls, resume=traffic.resume, cipher=TLS_CIPHER, group=TLS_GROUP,
         ))
 
     def forget_latencies(self) -> None:
@@ -101,7 +102,7 @@ def http2_url(job: Job, key: int) -> str:
 
 def http2_options(job: Job) -> list[str]:
     """Those that h2load and nghttp share."""
-    options = [f"--header={field}" for field in (":authority: www.example.com", *http2_fields(job.traffic))]
+    options = [f"--header={field}" for field in (f":authority: {SERVER_NAME}", *http2_fields(job.traffic))]
     if job.traffic.upload:
         file = job.folder / "message"
         file.write_bytes(grpc_message(job.traffic.upload))

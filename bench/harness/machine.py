@@ -158,8 +158,8 @@ def idle_seconds() -> float:
     return sum(int(line[4]) + int(line[5]) for line in lines if line[0] in names) / os.sysconf("SC_CLK_TCK")
 
 
-def connections_accepted() -> int:
-    """By the whole machine, since it started."""
+def tcp_count(name: str) -> int:
+    """Of the whole machine, since it started."""
     lines = Path("/proc/net/snmp").read_text().splitlines()
     names, values = (line.split() for line in lines if line.startswith("Tcp:"))
-    return int(values[names.index("PassiveOpens")])
+    return int(values[names.index(name)])

@@ -58,8 +58,8 @@ def make_parser() -> argparse.ArgumentParser:
         prog="bench/run",
         description="Installs what is missing, builds, and compares ringway with HAProxy and nginx.",
         epilog="\n".join([
-            "rows:", *(f"  {row.name:16}{row.title}" for row in ROWS),
-            *(f"\nrows of {study}:" + "".join(f"\n  {name:16}{title}" for name, title in titles.items())
+            "rows:", *(f"  {row.name:17}{row.title}" for row in ROWS),
+            *(f"\nrows of {study}:" + "".join(f"\n  {name:17}{title}" for name, title in titles.items())
               for study, (titles, _) in STUDIES.items()),
         ]),
         formatter_class=argparse.RawDescriptionHelpFormatter,

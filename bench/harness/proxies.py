@@ -7,8 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program, run
-from .traffic import KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, TLS_CIPHER, TLS_GROUP, Traffic, regexes, route
+from .certificate import certificate
+from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program
+from .traffic import (
+    KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, SERVER_NAME, TLS_CIPHER, TLS_GROUP, Traffic, regexes, route,
+)
 
 MAX_CONNECTIONS = 6000
 
@@ -27,13 +30,7 @@ class Job:
         return file
 
     def certificate(self) -> Path:
-        """An ECDSA P-256 certificate and its key in one file, which every proxy uses."""
-        file = self.folder / "site.pem"
-        if not file.exists():
-            run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
-                 "-subj", "/CN=www.example.com", "-addext", "subjectAltName=DNS:www.example.com",
-                 "-days", 365, "-keyout", file, "-out", file])
-        return file
+        return certificate(self.folder)
 
 
 def when(condition: object, text: str) -> str:
@@ -87,8 +84,11 @@ class Ringway(Proxy):
               for host, prefix in map(route, range(traffic.routes))),
             *(f"[[routes]]\npath_regex = '{regex}'\npool = 'web'" for regex in regexes(traffic)),
             *self._rule(traffic),
-            f'[pools.web]\nkey = "{self.key or key}"',
-            when(traffic.protocol == "grpc", 'protocol = "http2"'),
+            "[pools.web]",
+            when(traffic.keyed, f'key = "{self.key or key}"'),
+            when(traffic.backend_http2, 'protocol = "http2"'),
+            f'tls = {{ ca = {json.dumps(str(job.certificate()))}, server_name = "{SERVER_NAME}" }}'
+            if traffic.backend_tls else "",
             "backends = [",
             *(f'{{ name = "{traffic.names}{number}", address = "{HOST}:{port}" }},' if traffic.names
               else f'"{HOST}:{port}",' for number, port in enumerate(job.backend_ports)),
@@ -112,6 +112,8 @@ class Ringway(Proxy):
 
 @dataclass(frozen=True)
 class HAProxy(Proxy):
+    workers: int = 1
+    max_connections: int = MAX_CONNECTIONS
     weight: int = 1
     balance_factor: int = 0
     backend_lines: tuple[str, ...] = ()
@@ -123,21 +125,25 @@ class HAProxy(Proxy):
         grpc = when(traffic.protocol == "grpc", "proto h2")
         tls = f"ssl crt {job.certificate()} curves {TLS_GROUP}" if traffic.tls else ""
         patterns = ["".join(route(i)) for i in range(traffic.routes)] + regexes(traffic)
+        largest_body = max(traffic.body, traffic.upload)
+        copies_much = traffic.tls and largest_body > 16 * KIB  # TLS rules splicing out.
         routes = job.write("routes.map", [f"{pattern} web" for pattern in patterns])
         lines = [
             "global",
-            "  nbthread 1",
-            f"  maxconn {MAX_CONNECTIONS}",
+            f"  nbthread {self.workers}",
+            f"  maxconn {self.max_connections}",
             "  maxpipes 256",
             "  tune.runqueue-depth 1000\n  tune.maxpollevents 1000",
             "  tune.pool-low-fd-ratio 80\n  tune.pool-high-fd-ratio 90",
             f"  ssl-default-bind-ciphersuites {TLS_CIPHER}",
             when(traffic.is_bulk, f"  tune.pipesize {MIB}"),
+            when(copies_much, f"  tune.bufsize {min(256 * KIB, 2 * largest_body)}"),
             "defaults",
             "  mode http",
             "  timeout connect 5s\n  timeout client 75s\n  timeout server 5m\n  timeout tunnel 1h",
             "  option forwardfor",
             when(traffic.reconnect, "  option tcp-smart-accept"),
+            when(traffic.events, "  option http-no-delay"),
             # splice-auto alone never starts to splice these bodies, and they then cost twice as much.
             when(traffic.is_bulk, f"  option splice-{'request' if traffic.upload else 'response'}"),
             "frontend clients",
@@ -146,12 +152,15 @@ class HAProxy(Proxy):
             f"  use_backend %[base,map_beg({routes})]" if traffic.routes else
             f"  use_backend %[path,map_reg({routes})]" if regexes(traffic) else "  default_backend web",
             "backend web",
-            f"  balance {balance[traffic.key]}",
-            "  hash-type consistent",
+            f"  balance {balance[traffic.key]}\n  hash-type consistent" if traffic.keyed else
+            "  balance static-rr",
             when(self.balance_factor, f"  hash-balance-factor {self.balance_factor}"),
             "  http-reuse always",
             *(f"  {line}" for line in self.backend_lines),
-            *(f"  server b{port} {HOST}:{port} weight {self.weight} {grpc} {self.server_options}"
+            when(traffic.backend_http2, "  default-server proto h2"),
+            f"  default-server ssl verify required ca-file {job.certificate()} verifyhost {SERVER_NAME}"
+            if traffic.backend_tls else "",
+            *(f"  server b{port} {HOST}:{port} weight {self.weight} {self.server_options}"
               for port in job.backend_ports),
         ]
         return ["haproxy", "-db", "-f", job.write("haproxy.cfg", lines)]
@@ -173,6 +182,7 @@ class HAProxy(Proxy):
 
 @dataclass(frozen=True)
 class Nginx(Proxy):
+    workers: int = 1
     http_lines: tuple[str, ...] = ()
 
     def command(self, job: Job) -> list[object]:
@@ -180,7 +190,7 @@ class Nginx(Proxy):
         key = {"header": "$http_x_user_id", "cookie": "$cookie_session", "path": "$uri"}[traffic.key]
         temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         lines = [
-            "daemon off; worker_processes 1; error_log stderr; pid nginx.pid; pcre_jit on;",
+            f"daemon off; worker_processes {self.workers}; error_log stderr; pid nginx.pid; pcre_jit on;",
             f"events {{ worker_connections {2 * MAX_CONNECTIONS}; multi_accept on; }}",
             "http {",
             *(f"  {kind}_temp_path nginx-{kind};" for kind in temporary),
@@ -188,8 +198,9 @@ class Nginx(Proxy):
             "  keepalive_requests 1000000000; client_max_body_size 0;",
             when(traffic.cookie_bytes, "  client_header_buffer_size 8k;"),
             self._tls(job) if traffic.tls else "",
+            self._backend_tls(job) if traffic.backend_tls else "",
             "  upstream web {",
-            f"    hash {key} consistent;",
+            when(traffic.keyed, f"    hash {key} consistent;"),
             *(f"    server {HOST}:{port};" for port in job.backend_ports),
             "    keepalive 4096; keepalive_requests 1000000000;",
             "  }",
@@ -210,8 +221,15 @@ class Nginx(Proxy):
         )
 
     @staticmethod
+    def _backend_tls(job: Job) -> str:
+        return (
+            "  proxy_ssl_protocols TLSv1.3; proxy_ssl_session_reuse on; proxy_ssl_verify on;\n"
+            f"  proxy_ssl_trusted_certificate {job.certificate()}; proxy_ssl_name {SERVER_NAME};"
+        )
+
+    @staticmethod
     def _forwarding(traffic: Traffic) -> list[str]:
-        if traffic.protocol == "grpc":
+        if traffic.backend_http2:
             return ["  grpc_set_header X-Forwarded-For $remote_addr;"]
         upgrade = traffic.protocol == "websocket"
         return [
@@ -221,8 +239,11 @@ class Nginx(Proxy):
             when(upgrade, "  proxy_set_header Upgrade $http_upgrade;"),
             when(traffic.is_bulk and traffic.upload,
                  "  proxy_request_buffering off; client_body_buffer_size 256k;"),
-            when(traffic.is_bulk and not traffic.upload,
+            when(traffic.body > 16 * KIB and not traffic.events,
                  "  proxy_buffering off; proxy_buffer_size 256k; proxy_buffers 4 256k;"),
+            when(traffic.body > 16 * KIB and traffic.is_http2, "  http2_chunk_size 16k;"),
+            when(traffic.events, "  proxy_buffering off;"),
+            when(traffic.chunk, "  proxy_buffer_size 16k; proxy_buffers 4 16k; client_body_buffer_size 16k;"),
         ]
 
     @staticmethod
@@ -238,7 +259,9 @@ class Nginx(Proxy):
     @staticmethod
     def _servers(job: Job) -> Iterator[str]:
         traffic = job.traffic
-        action = "grpc_pass grpc://web;" if traffic.protocol == "grpc" else "proxy_pass http://web;"
+        action = f"proxy_pass {'https' if traffic.backend_tls else 'http'}://web;"
+        if traffic.backend_http2:  # Its only way to speak HTTP/2 to a backend, and it takes any request.
+            action = "grpc_pass grpc://web;"
         if traffic.rule == "fixed":
             action = f"return 200 {'x' * traffic.body};"
         yield (
@@ -259,7 +282,7 @@ class Relay(Proxy):
     def command(self, job: Job) -> list[object]:
         traffic = job.traffic
         # Rows that compare latency have one connection or a set rate, and get no batching.
-        batch = 1 if traffic.rate else min(traffic.connections // 4, 64)
+        batch = 1 if traffic.rate or traffic.events else min(traffic.connections // 4, 64)
         means = {"pipe": MIB} if traffic.is_bulk else {"buffer": 8 * KIB, "batch": batch}
         ports = ",".join(map(str, job.backend_ports))
         return own_program("relay", port=job.port, backend_ports=ports, **means)

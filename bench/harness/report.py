@@ -27,6 +27,9 @@ COLUMNS = {
     "opened_per_thousand": ("opens ‰", ".0f"),
     "busiest_percent": ("busiest worker's connections, %", ".0f"),
     "idle_bytes": ("bytes per connection", ",.0f"),
+    "opening_percent": ("requests that open a backend connection, %", ".1f"),
+    "probes_per_second": ("probes/s", ",.0f"),
+    "probing_percent": ("% of a core", ".1f"),
     "idle_percent": ("% of a core", ".3f"),
 }
 
@@ -56,7 +59,8 @@ def ratios(reference: Sequence[Result], results: Sequence[Result], cost: str) ->
 
 
 class Report:
-    def __init__(self, markdown: bool, compares_builds: bool) -> None:
+    def __init__(self, markdown: bool, compares_builds: bool, rows: Sequence[Row]) -> None:
+        self._labels = {"row": max(len(row.name) for row in rows), "proxy": 23}
         self._markdown = markdown
         self._compares_builds = compares_builds
         self._tables: dict[tuple[str, ...], Table] = {}
@@ -67,7 +71,7 @@ class Report:
             headings = [COLUMNS[figure][0] for figure in figures]
             headings += ["errors", "ratio", "    range", "     to"]
             headings += ["to relay"] * ("cpu_us" in figures) + ["to other"] * self._compares_builds
-            self._tables = {figures: Table({"row": 14, "proxy": 23}, headings, self._markdown)}
+            self._tables = {figures: Table(self._labels, headings, self._markdown)}
         return self._tables[figures]
 
     def add(self, row: Row, rounds: Rounds) -> None:

@@ -5,16 +5,23 @@ from dataclasses import dataclass
 
 from .generators import Generator, H2load, Own, Wrk
 from .machine import LOAD_CPUS, PROXY_CPUS
-from .proxies import PEERS, RELAY, RINGWAY, Proxy, Ringway
-from .traffic import KIB, MIB, Traffic
+from .proxies import PEERS, RELAY, RINGWAY, HAProxy, Nginx, Proxy, Ringway
+from .traffic import EVENT_SIZE, KIB, MIB, Traffic
 from .trials import (
-    Result, Trial, measure_answers, measure_idle_cpu, measure_idle_memory, measure_load, measure_spread,
+    Result, Trial, measure_answers, measure_idle_cpu, measure_idle_memory, measure_load, measure_probing,
+    measure_reuse, measure_spread,
 )
 
 BALANCERS = (RINGWAY, *PEERS)
 WITH_RELAY = (*BALANCERS, RELAY)
 WITH_LIBUV = (RINGWAY, Ringway("ringway-libuv", io="libuv"), *PEERS, RELAY)
 TWO_WORKERS = Ringway("ringway-2-workers", workers=2)
+WITH_FOUR_WORKERS = (
+    Ringway("ringway", workers=4), HAProxy("haproxy", workers=4, server_options="pool-purge-delay 60s"),
+    Nginx("nginx", workers=4),
+)
+# HAProxy reserves a descriptor for each check, and so has few left for clients.
+PROBERS = (RINGWAY, HAProxy("haproxy", max_connections=100, server_options="check inter 1s"))
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,24 @@ class Row:
     references: tuple[Proxy, ...] = PEERS  # Ratios are to the best of these.
     cpus: frozenset[int] = PROXY_CPUS
     at_half_rate: bool = False
+    at_once: bool = False  # All its trials run side by side.
 
 
 ROWS = (
+    Row("keepalive-8", "HTTP/1.1 keep-alive, 8 connections", Traffic(connections=8)),
     Row("keepalive-256", "HTTP/1.1 keep-alive, 256 connections", proxies=WITH_LIBUV),
     Row("keepalive-1024", "HTTP/1.1 keep-alive, 1,024 connections", Traffic(connections=1024), WITH_LIBUV),
     Row("tls", "keep-alive over TLS, 256 connections", Traffic(tls=True), BALANCERS, Own),
+    Row("tls-32k", "32 KiB responses over TLS, 64 connections",
+        Traffic(tls=True, connections=64, body=32 * KIB), BALANCERS, Own),
     Row("http2", "HTTP/2 over TLS, 16 connections of 16 streams",
         Traffic("http2", tls=True, connections=16, streams=16), BALANCERS, H2load),
+    Row("http2-browsers", "HTTP/2 over TLS, 256 connections of one stream", Traffic("http2", tls=True),
+        BALANCERS, H2load),
+    Row("http2-1m", "1 MiB responses over HTTP/2 and TLS, 16 connections of one stream",
+        Traffic("http2", tls=True, connections=16, body=MIB), BALANCERS, H2load),
+    Row("backend-tls", "TLS to the backends", Traffic(backend_tls=True), BALANCERS),
+    Row("backend-http2", "HTTP/1.1 clients and HTTP/2 backends", Traffic(backend_http2=True), BALANCERS),
     Row("reconnect", "a new connection per request, 64 at once",
         Traffic(connections=64, reconnect=True), BALANCERS),
     Row("download-1m", "1 MiB responses, 16 connections", Traffic(connections=16, body=MIB)),
@@ -45,10 +62,16 @@ ROWS = (
         BALANCERS, Own),
     Row("download-64k", "64 KiB responses, 64 connections", Traffic(connections=64, body=64 * KIB)),
     Row("post", "POSTs of 512 bytes", Traffic(upload=512)),
+    Row("chunked", "4 KiB each way, in chunks of 1 KiB", Traffic(body=4 * KIB, upload=4 * KIB, chunk=KIB),
+        generator=Own),
+    Row("events", "20,000 server-sent events a second, over 256 streams",
+        Traffic("events", body=200 * EVENT_SIZE), generator=Own),
     Row("websocket", "WebSocket echo of 100 bytes", Traffic("websocket"), generator=Own),
     Row("cookies", "4 KiB of cookies, of which the last is the key", Traffic(cookie_bytes=4 * KIB)),
+    Row("no-key", "a pool with no key", Traffic(keyed=False), BALANCERS),
     Row("grpc", "unary gRPC calls of 128 bytes, HTTP/2 on both sides",
-        Traffic("grpc", connections=16, streams=16, body=128, upload=128), BALANCERS, H2load),
+        Traffic("grpc", connections=16, streams=16, body=128, upload=128, backend_http2=True),
+        BALANCERS, H2load),
     Row("backends", "1,000 backends", Traffic(backends=1000), BALANCERS),
     Row("routes", "500 routes: 50 hosts of 10 prefixes", Traffic(routes=500), BALANCERS),
     Row("regexes", "200 regex routes", Traffic(rule="regexes"), BALANCERS),
@@ -58,6 +81,8 @@ ROWS = (
         measure_answers),
     Row("handshake", "a full TLS handshake per request, 16 at once",
         Traffic(tls=True, connections=16, reconnect=True), BALANCERS, Own),
+    Row("resumed", "a resumed TLS handshake per request, 16 at once",
+        Traffic(tls=True, connections=16, reconnect=True, resume=True), BALANCERS, Own),
     Row("fixed-rate", "p99 at half the better peer's highest rate", generator=Own, cost="p99_us",
         at_half_rate=True),
     Row("one-connection", "p50 on one connection", Traffic(connections=1), cost="p50_us"),
@@ -69,8 +94,15 @@ ROWS = (
         proxies=(RINGWAY, Ringway("ringway-logging", access_log=True)), references=(RINGWAY,)),
     Row("spread", "256 connections opened in a burst, over 2 workers", proxies=(TWO_WORKERS,),
         measure=measure_spread, cost="busiest_percent", references=()),
-    Row("idle-memory", "memory per idle kept-alive connection", proxies=WITH_LIBUV[:-1],
+    Row("quiet-pool", "20 GETs a second over 4 workers and 10 backends",
+        Traffic(connections=32, rate=20, poisson=True, backends=10), WITH_FOUR_WORKERS, Own,
+        measure_reuse, "opening_percent", references=(), at_once=True),
+    Row("idle-memory", "memory per idle kept-alive connection", Traffic(connections=4000), WITH_LIBUV[:-1],
+        measure=measure_idle_memory, cost="idle_bytes"),
+    Row("idle-memory-tls", "memory per idle TLS connection", Traffic(tls=True, connections=1000), BALANCERS,
         measure=measure_idle_memory, cost="idle_bytes"),
     Row("idle-cpu", "no traffic, with health checks on", proxies=(RINGWAY,),
         measure=measure_idle_cpu, cost="idle_percent", references=()),
+    Row("probes", "no traffic, and a probe of 10,000 backends every second", Traffic(backends=10_000),
+        PROBERS, measure=measure_probing, cost="probing_percent"),
 )

@@ -1,6 +1,8 @@
 """Runs the chosen rows, in interleaved rounds."""
 
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +45,15 @@ def run_rounds(row: Row, proxies: list[Proxy], options: Options, folder: Path) -
     return rounds
 
 
+def run_at_once(row: Row, proxies: list[Proxy], options: Options, folder: Path) -> Rounds:
+    def run_apart(proxy: Proxy) -> Result:
+        return attempt(row, trial_of(row, proxy, options, Path(tempfile.mkdtemp(dir=folder))))
+
+    with ThreadPoolExecutor(len(proxies) * options.rounds) as threads:
+        running = {proxy.name: threads.map(run_apart, [proxy] * options.rounds) for proxy in proxies}
+        return {name: list(results) for name, results in running.items()}
+
+
 def profile(row: Row, proxy: Proxy, options: Options, folder: Path) -> list[str]:
     """In a trial of its own, since profiling costs the proxy time. Returns that trial's faults."""
     PROFILES.mkdir(exist_ok=True)
@@ -60,15 +71,16 @@ def profile(row: Row, proxy: Proxy, options: Options, folder: Path) -> list[str]
 def run_speed(options: Options, folder: Path) -> list[str]:
     """Returns the faults."""
     print(f"Medians of {options.rounds} rounds of {options.seconds:g} s. A ratio above 1 is better.")
-    report = Report(options.markdown, compares_builds=options.compare is not None)
+    rows = [row for row in ROWS if row.name in options.rows]
+    report = Report(options.markdown, options.compare is not None, rows)
     faults = []
-    for row in ROWS:
+    for row in rows:
         proxies = options.choose(row.proxies)
-        if row.name not in options.rows or not proxies:
+        if not proxies:
             continue
         if row.at_half_rate:
             row = with_rate(row, options, folder)
-        rounds = run_rounds(row, proxies, options, folder)
+        rounds = (run_at_once if row.at_once else run_rounds)(row, proxies, options, folder)
         report.add(row, rounds)
         for proxy in proxies:
             found = [fault for result in rounds[proxy.name] for fault in result.faults]

@@ -11,6 +11,9 @@ MIB = 1024 * KIB
 KEY_COUNT = 4096
 TLS_CIPHER = "TLS_AES_128_GCM_SHA256"
 TLS_GROUP = "X25519"
+SERVER_NAME = "www.example.com"
+EVENT_SIZE = 100  # As in programs/wire.h.
+EVENT_RATE = 20_000  # A second, over all streams.
 PREFIXES_PER_HOST = 10
 REGEX_ROUTES = 200
 RATE_LIMIT = 1_000_000  # A second, for each key: it is kept, and never reached.
@@ -36,17 +39,23 @@ UPGRADE_FIELDS = (
 
 @dataclass(frozen=True)
 class Traffic:
-    protocol: Literal["http1", "websocket", "http2", "grpc"] = "http1"
+    protocol: Literal["http1", "websocket", "events", "http2", "grpc"] = "http1"
     tls: bool = False
     connections: int = 256
     streams: int = 1
     reconnect: bool = False
+    resume: bool = False  # TLS sessions, on reconnecting.
     rate: int = 0  # Requests a second. With 0, each follows the response to the last.
     poisson: bool = False
     body: int = KIB
     upload: int = 0
+    chunk: int = 0  # The size of both bodies' chunks. With 0 they have a Content-Length.
     cookie_bytes: int = 0
+    keyed: bool = True
     backends: int = 8
+    backend_tls: bool = False
+    backend_http2: bool = False
+    delay_us: int = 0  # Before a backend answers.
     routes: int = 0
     rule: Literal["", "regexes", "limit", "templates", "fixed"] = ""  # What more the proxy is to do.
     names: str = ""  # What ringway's backends' names start with, to fix its ring. By default their addresses.
@@ -54,6 +63,11 @@ class Traffic:
     @property
     def is_http2(self) -> bool:
         return self.protocol in ("http2", "grpc")
+
+    @property
+    def events(self) -> int:
+        """In each response."""
+        return self.body // EVENT_SIZE if self.protocol == "events" else 0
 
     @property
     def is_bulk(self) -> bool:
@@ -94,14 +108,15 @@ def many_cookies(size: int) -> str:
 
 
 def head(traffic: Traffic, key: int) -> str:
-    host = route(key % traffic.routes)[0] if traffic.routes else "www.example.com"
+    host = route(key % traffic.routes)[0] if traffic.routes else SERVER_NAME
     cookies = f"{many_cookies(traffic.cookie_bytes) or SMALL_COOKIES}; session={key}"
     lines = [
         f"{'POST' if traffic.upload else 'GET'} {path(traffic, key)} HTTP/1.1",
         f"Host: {host}", *BROWSER_FIELDS, f"Cookie: {cookies}", f"X-User-Id: {key}",
     ]
     if traffic.upload:
-        lines += ["Content-Type: application/octet-stream", f"Content-Length: {traffic.upload}"]
+        framing = "Transfer-Encoding: chunked" if traffic.chunk else f"Content-Length: {traffic.upload}"
+        lines += ["Content-Type: application/octet-stream", framing]
     if traffic.protocol == "websocket":
         lines += UPGRADE_FIELDS
     elif traffic.reconnect:

@@ -2,27 +2,32 @@
 
 import signal
 import socket
+import ssl
 import struct
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from http.client import HTTPException, HTTPResponse
 from pathlib import Path
 
 from .backends import Backends, start_backends
 from .generators import Generator, Own, send_counted, send_one_key
-from .machine import (
-    HOST, PATIENCE_SECONDS, Failure, Process, beside_proxy, connections_accepted, idle_seconds,
-)
+from .machine import HOST, PATIENCE_SECONDS, Failure, Process, beside_proxy, idle_seconds, tcp_count
 from .proxies import Job, Proxy, Relay, Ringway
-from .traffic import KEY_COUNT, Traffic, head
+from .traffic import EVENT_RATE, KEY_COUNT, SERVER_NAME, TLS_CIPHER, Traffic, head
 
 WARM_UP_SECONDS = 0.15
 IDLE_SECONDS = 2  # A whole number of probe intervals.
-IDLE_CONNECTIONS = 4000
+BACKEND_HANDSHAKE_SECONDS = 0.7  # More warm-up, in which a pool of TLS connections fills.
+QUIET_WARM_UP_SECONDS = 10  # By then each worker has used each backend, but for one pair in 150.
+QUIET_SECONDS = 15
 ANSWERS_PER_SECOND = 80_000  # Roughly, so that a trial takes about its time.
+
+STARTING = threading.Lock()  # So that trials which run at once do not take each other's free ports.
 
 
 @dataclass
@@ -50,7 +55,8 @@ class Trial:
             with self.proxy.start(self.folder, self.traffic, ports, self.cpus) as (proxy, job):
                 if not isinstance(self.proxy, Relay) and self.traffic.rule != "fixed":
                     send_one_key(job, 4)
-                    if max(backends.each("requests")) != 4:
+                    counted = 4 * (self.traffic.events or 1)
+                    if self.traffic.keyed and max(backends.each("requests")) != counted:
                         raise Failure("the requests for one key did not all reach one backend")
                 yield backends, proxy, job
 
@@ -72,8 +78,8 @@ def watch(backends: Backends, proxy: Process, seconds: float, *load: Process) ->
         return {
             "cpu_seconds": cpu.seconds, "user_ticks": cpu.user_ticks, "system_ticks": cpu.system_ticks,
             "seconds": time.monotonic(), "requests": backends.total("requests"),
-            "opened": backends.total("connections"), "accepted": connections_accepted(),
-            "idle_seconds": idle_seconds(),
+            "opened": backends.total("connections"), "accepted": tcp_count("PassiveOpens"),
+            "dialed": tcp_count("ActiveOpens"), "idle_seconds": idle_seconds(),
             "load_seconds": sum(process.cpu().seconds for process in (backends.process, *load)),
         }
 
@@ -95,8 +101,9 @@ def traffic_faults(trial: Trial, backends: Backends, window: dict[str, float]) -
         yield f"only {used} of {traffic.backends} backends got requests"
     if traffic.reconnect and window["accepted"] < window["requests"] - traffic.connections:
         yield "some requests had no connection of their own"
-    if window["requests"] < 0.98 * traffic.rate * window["seconds"]:
-        yield f"it did not keep up with {traffic.rate} requests a second"
+    rate = EVENT_RATE if traffic.events else traffic.rate
+    if window["requests"] < 0.98 * rate * window["seconds"] - 1:
+        yield f"it did not keep up with {rate} requests a second"
     if isinstance(trial.proxy, Ringway) and trial.proxy.access_log:
         lines = (trial.folder / "access.log").read_bytes().count(b"\n")
         if lines < window["requests"]:
@@ -110,9 +117,9 @@ def measure_load(trial: Trial) -> Result:
             stack.enter_context(profiling(proxy, trial.profile))
         generator = trial.generator(job, range(KEY_COUNT), trial.seconds + 2 * WARM_UP_SECONDS)
         with generator.process:
-            under_way = 8 + 2 * traffic.connections * traffic.streams
+            under_way = 8 * (traffic.events or 1) + 2 * traffic.connections * traffic.streams
             generator.process.wait_until(lambda: backends.total("requests") > under_way, "get responses")
-            time.sleep(WARM_UP_SECONDS)
+            time.sleep(WARM_UP_SECONDS + BACKEND_HANDSHAKE_SECONDS * traffic.backend_tls)
             generator.forget_latencies()
             seconds = min(trial.seconds, generator.ends_at - time.monotonic())
             window = watch(backends, proxy, seconds, generator.process)
@@ -120,6 +127,8 @@ def measure_load(trial: Trial) -> Result:
         if not window["requests"]:
             raise proxy.failure("passed on no request after the warm-up")
         faults = [*seen.faults, *traffic_faults(trial, backends, window)]
+        if traffic.events and seen.p50_us > 1e6 * traffic.connections / EVENT_RATE:
+            faults.append("most events were held back until the next one of their stream")
         if "libuv" in proxy.output() and isinstance(trial.proxy, Ringway) and not trial.proxy.io:
             faults.append("io_uring is refused here, so it ran on libuv")
 
@@ -159,10 +168,51 @@ def measure_idle_cpu(trial: Trial) -> Result:
     return Result({"idle_percent": 100 * window["cpu_seconds"] / window["seconds"]})
 
 
+def measure_probing(trial: Trial) -> Result:
+    """A probe may be reset before its backend can accept it, so the kernel counts them."""
+    with trial.started() as (backends, proxy, _):
+        time.sleep(IDLE_SECONDS)
+        window = watch(backends, proxy, IDLE_SECONDS)
+        faults = ["a probe failed"] * (" down" in proxy.output().lower())
+    per_second = window["dialed"] / window["seconds"]
+    if per_second < 0.9 * trial.traffic.backends:
+        faults.append("it did not probe each backend every second")
+    percent = 100 * window["cpu_seconds"] / window["seconds"]
+    return Result({"probes_per_second": per_second, "probing_percent": percent}, 0, faults)
+
+
+def measure_reuse(trial: Trial) -> Result:
+    """Times nothing, so it can run beside other trials."""
+    with ExitStack() as stack:
+        with STARTING:
+            backends, _, job = stack.enter_context(trial.started())
+        generator = Own(job, range(KEY_COUNT))
+        with generator.process:
+            time.sleep(QUIET_WARM_UP_SECONDS)
+            requests, opened = backends.total("requests"), backends.total("connections")
+            time.sleep(QUIET_SECONDS)
+            requests, opened = backends.total("requests") - requests, backends.total("connections") - opened
+            seen = generator.stop()
+        if requests < 0.8 * trial.traffic.rate * QUIET_SECONDS or not all(backends.each("requests")):
+            raise Failure(f"the backends got too few requests: {backends.each('requests')}")
+    return Result({"opening_percent": 100 * opened / requests}, seen.errors, seen.faults)
+
+
+@cache
+def tls_context(certificate: Path) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=certificate)
+
+
 def connect(job: Job, stack: ExitStack) -> socket.socket:
     client = stack.enter_context(socket.create_connection((HOST, job.port), PATIENCE_SECONDS))
     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))  # Leaves no TIME_WAIT.
-    return client
+    if not job.traffic.tls:
+        return client
+    client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    secured = tls_context(job.certificate()).wrap_socket(client, server_hostname=SERVER_NAME)
+    if TLS_CIPHER not in (stack.enter_context(secured).cipher() or ()):
+        raise Failure(f"the cipher was {secured.cipher()}")
+    return secured
 
 
 def exchange(job: Job, clients: list[socket.socket]) -> None:
@@ -190,13 +240,13 @@ def measure_idle_memory(trial: Trial) -> Result:
             return clients
 
         light = replace(job, traffic=replace(job.traffic, connections=16))
-        warm_up = send_counted(light, range(2 * KEY_COUNT))
-        first = hold(IDLE_CONNECTIONS // 8)
+        warm_up = send_counted(light, 2 * [*range(KEY_COUNT)])
+        first = hold(trial.traffic.connections // 8)
         before = proxy.memory_bytes()
-        hold(IDLE_CONNECTIONS)
+        held = hold(trial.traffic.connections)
         grown = proxy.memory_bytes() - before
         exchange(job, first[:10])  # The oldest are still open.
-    return Result({"idle_bytes": grown / IDLE_CONNECTIONS}, warm_up.errors, warm_up.faults)
+    return Result({"idle_bytes": grown / len(held)}, warm_up.errors, warm_up.faults)
 
 
 def measure_spread(trial: Trial) -> Result:

@@ -1,4 +1,5 @@
-/* Arguments: host, counters (a file), backends, body and upload (bytes), grpc=1, and those of cache.c.
+/* Arguments: host, counters (a file), backends, body and upload (bytes), chunk (the size of a body's chunks),
+ * http2=1, grpc=1, certificate (a file, for TLS) with cipher and group, and those of cache.c and events.c.
  * Prints a line once every port is open. */
 #include "backend.h"
 
@@ -13,7 +14,8 @@
 
 static struct slice response_head, response_body;
 static uint64_t upload_size;
-static bool speaks_grpc;
+static bool speaks_http2, sends_events;
+static SSL_CTX *tls;
 
 static struct connection *connection_of(struct wire *wire) {
     return CONTAINER_OF(wire, struct connection, wire);
@@ -58,7 +60,6 @@ static size_t read_request(struct wire *wire, struct slice bytes) {
     struct connection *connection = connection_of(wire);
     connection_count_use(connection);
     connection->backend->counters->unforwarded += !head.forwarded;
-    connection->backend->counters->wrong_size += head.content_length != upload_size;
     connection->key = head.user;
     if (head.upgrade) {
         /* The answer to the one Sec-WebSocket-Key that the benchmark sends. */
@@ -67,14 +68,17 @@ static size_t read_request(struct wire *wire, struct slice bytes) {
                                            "Sec-WebSocket-Accept: s3pPLMBiTxaQ9kYGzzhZRbK+xOo=\r\n\r\n"));
         wire->on_bytes = read_websocket_frame;
     } else {
-        wire_skip(wire, head.content_length);
+        wire_skip_body(wire, &head);
     }
     return length;
 }
 
 static void on_request_end(struct wire *wire) {
     struct connection *connection = connection_of(wire);
-    if (connection->backend->cache)
+    connection->backend->counters->wrong_size += wire->body_size != upload_size;
+    if (sends_events)
+        events_begin(connection);
+    else if (connection->backend->cache)
         cache_take(connection);
     else
         connection_answer(connection);
@@ -92,9 +96,11 @@ static void on_accept(struct wire *listener, int fd) {
     struct connection *connection = memory_new(1, sizeof *connection);
     connection->backend = CONTAINER_OF(listener, struct backend, listener);
     connection->wire = (struct wire){.fd = fd,
-                                     .on_bytes = speaks_grpc ? grpc_read_preface : read_request,
+                                     .on_bytes = speaks_http2 ? http2_read_preface : read_request,
                                      .on_skipped = on_request_end,
                                      .on_closed = on_closed};
+    if (tls)
+        wire_use_tls(&connection->wire, tls);
     wire_start(&connection->wire);
 }
 
@@ -106,20 +112,41 @@ static struct counters *map_counters(size_t count) {
     return counters;
 }
 
+static void prepare_response(size_t size, size_t chunk_size) {
+    static struct buffer head;
+    buffer_append(&head, SLICE("HTTP/1.1 200 OK\r\n"
+                               "Server: " RESPONSE_SERVER "\r\n"
+                               "Date: " RESPONSE_DATE "\r\n"
+                               "Content-Type: " RESPONSE_TYPE "\r\n"
+                               "Cache-Control: " RESPONSE_CACHING "\r\n"));
+    if (chunk_size)
+        buffer_append(&head, SLICE("Transfer-Encoding: chunked\r\n\r\n"));
+    else
+        buffer_format(&head, "Content-Length: %zu\r\n\r\n", size);
+    response_head = buffer_bytes(&head);
+    response_body = filler_in_chunks(size, chunk_size);
+}
+
+static void prepare_tls(const char *certificate) {
+    tls = wire_tls_context_new(TLS_server_method());
+    if (!SSL_CTX_use_certificate_chain_file(tls, certificate) ||
+        !SSL_CTX_use_PrivateKey_file(tls, certificate, SSL_FILETYPE_PEM))
+        errx(1, "%s holds no certificate and key", certificate);
+}
+
 int main(int count, char **arguments) {
     program_start(arguments);
     upload_size = argument_number("upload");
-    response_body = filler_new(argument_number("body"));
-    response_head = slice_of(text_format("HTTP/1.1 200 OK\r\n"
-                                         "Server: backend\r\n"
-                                         "Date: Thu, 01 Jan 2026 00:00:00 GMT\r\n"
-                                         "Content-Type: text/html; charset=utf-8\r\n"
-                                         "Cache-Control: max-age=60\r\n"
-                                         "Content-Length: %zu\r\n\r\n",
-                                         response_body.length));
-    speaks_grpc = argument_number("grpc");
-    if (speaks_grpc)
-        grpc_prepare(response_body.length);
+    speaks_http2 = argument_number("http2");
+    sends_events = argument_number("events");
+    if (speaks_http2)
+        http2_prepare(argument_number("body"), argument_number("grpc"));
+    else if (sends_events)
+        events_prepare();
+    else
+        prepare_response(argument_number("body"), argument_number("chunk"));
+    if (*argument_text("certificate"))
+        prepare_tls(argument_text("certificate"));
 
     size_t backend_count = argument_number("backends");
     struct counters *counters = map_counters(backend_count);
@@ -135,5 +162,5 @@ int main(int count, char **arguments) {
     must(fflush(stdout), "fflush");
 
     for (;;)
-        wires_turn(caches_answer());
+        wires_turn(sends_events ? events_send() : caches_answer());
 }

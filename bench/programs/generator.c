@@ -3,13 +3,16 @@
  *   host, port, connections
  *   heads        a file of request heads, which are sent in turn
  *   upload       bytes to send after each head
+ *   chunk        the size of an upload's chunks, if it has any
  *   body         bytes that each response must have
  *   requests     stop after this many; otherwise SIGINT stops it
  *   rate         requests a second, each timed from when it was due; otherwise one follows another
  *   poisson=1    with `rate`: they come at random, and not evenly
  *   reconnect=1  one request on each connection
  *   websocket=1  upgrade, then count each echoed message as a request
+ *   events=1     a response is a stream of events, and each is timed from when the backend sent it
  *   tls=1        with `cipher` and `group`: TLS 1.3, and every handshake must be a full one
+ *   resume=1     with `tls`: each connection but a client's first must resume the session of the one before
  *
  * SIGUSR1 forgets the latencies so far. The result is one line of JSON. */
 #include <err.h>
@@ -31,14 +34,15 @@ enum { MESSAGE_SIZE = 100, STALLED_NS = NS_PER_SECOND };
 struct client {
     struct wire wire;
     struct list idle;
-    uint64_t due_ns; /* Of the request in flight, or 0. */
+    uint64_t due_ns;      /* Of the request in flight, or 0. */
+    SSL_SESSION *session; /* To resume. */
     bool upgraded;
 };
 
 static struct {
     uint16_t port;
     uint64_t body, requests, rate;
-    bool poisson, reconnect, websocket;
+    bool poisson, reconnect, websocket, events, resume;
     SSL_CTX *tls;
     struct slice *heads, upload, message;
     size_t head_count;
@@ -63,18 +67,35 @@ static struct client *client_of(struct wire *wire) {
     return CONTAINER_OF(wire, struct client, wire);
 }
 
-static void end_request(struct client *client) {
+static void record_latency(const struct client *client) {
     uint64_t latency_ns = clock_ns() - client->due_ns;
     buffer_append(&run.latencies_ns, (struct slice){(const char *)&latency_ns, sizeof latency_ns});
+}
+
+static void end_request(struct client *client) {
+    record_latency(client);
     client->due_ns = 0;
     run.ended++;
+}
+
+static void check_session(struct client *client) {
+    SSL *tls = client->wire.tls;
+    if (SSL_session_reused(tls) != (client->session != NULL))
+        count_error(client->session ? "a full handshake" : "a resumed handshake");
+    if (plan.resume) {
+        SSL_SESSION_free(client->session);
+        client->session = SSL_get1_session(tls);
+        SSL_set_shutdown(tls, SSL_SENT_SHUTDOWN); /* Or SSL_free() would revoke the session. */
+    }
 }
 
 static void on_response_end(struct wire *wire) {
     struct client *client = client_of(wire);
     end_request(client);
-    if (wire->tls && SSL_session_reused(wire->tls))
-        count_error("a resumed handshake");
+    if (!plan.websocket && wire->body_size != plan.body)
+        count_error("a body of the wrong size");
+    if (wire->tls)
+        check_session(client);
     if (plan.reconnect)
         wire->closing = true;
     else
@@ -106,6 +127,17 @@ static size_t read_echo(struct wire *wire, struct slice bytes) {
     return bytes.length;
 }
 
+/* A proxy may join events into one chunk, or split one. A stamp that is split is left out. */
+static void time_events(struct wire *wire, struct slice data) {
+    size_t first = (EVENT_SIZE - wire->body_size % EVENT_SIZE) % EVENT_SIZE + EVENT_START.length;
+    for (size_t at = first; at + EVENT_STAMP_DIGITS <= data.length; at += EVENT_SIZE) {
+        if (slice_to_number((struct slice){data.data + at, EVENT_STAMP_DIGITS}, &client_of(wire)->due_ns))
+            record_latency(client_of(wire));
+        else
+            count_error("a garbled event");
+    }
+}
+
 static size_t read_response(struct wire *wire, struct slice bytes) {
     struct head head;
     size_t length = head_read(&head, bytes);
@@ -119,17 +151,15 @@ static size_t read_response(struct wire *wire, struct slice bytes) {
         client_of(wire)->upgraded = true;
         wire->on_bytes = read_echo;
         send_message(wire);
-    } else if (head.content_length == plan.body) {
-        wire_skip(wire, plan.body);
     } else {
-        return give_up(wire, "a body of the wrong size");
+        wire_skip_body(wire, &head);
     }
     return length;
 }
 
 static void client_reset(struct client *client) {
     list_remove(&client->idle);
-    *client = (struct client){.wire.fd = -1};
+    *client = (struct client){.wire.fd = -1, .session = client->session};
     list_append(&run.idle, &client->idle);
 }
 
@@ -145,12 +175,13 @@ static void client_connect(struct client *client) {
     struct wire *wire = &client->wire;
     *wire = (struct wire){.fd = socket_connect(plan.port),
                           .on_bytes = read_response,
+                          .on_chunk = plan.events ? time_events : NULL,
                           .on_skipped = on_response_end,
                           .on_closed = on_closed};
     if (plan.tls) {
-        wire->tls = memory_check(SSL_new(plan.tls));
-        SSL_set_fd(wire->tls, wire->fd);
-        SSL_set_connect_state(wire->tls);
+        wire_use_tls(wire, plan.tls);
+        if (client->session)
+            SSL_set_session(wire->tls, client->session);
     }
     wire_start(wire);
 }
@@ -197,18 +228,6 @@ static void load_heads(const char *path) {
     plan.heads = (void *)heads.block;
 }
 
-/* Offers one choice of everything, so that every proxy does the same work or fails. */
-static SSL_CTX *tls_context_new(void) {
-    SSL_CTX *context = memory_check(SSL_CTX_new(TLS_client_method()));
-    if (!SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
-        !SSL_CTX_set_ciphersuites(context, argument_text("cipher")) ||
-        !SSL_CTX_set1_groups_list(context, (char *)argument_text("group")))
-        errx(2, "OpenSSL refuses that cipher or group");
-    SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
-    SSL_CTX_set_read_ahead(context, 1);
-    return context;
-}
-
 static int compare_numbers(const void *a, const void *b) {
     return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
@@ -246,8 +265,10 @@ int main(int count, char **arguments) {
     plan.poisson = argument_number("poisson");
     plan.reconnect = argument_number("reconnect");
     plan.websocket = argument_number("websocket");
-    plan.tls = argument_number("tls") ? tls_context_new() : NULL;
-    plan.upload = filler_new(argument_number("upload"));
+    plan.events = argument_number("events");
+    plan.resume = argument_number("resume");
+    plan.tls = argument_number("tls") ? wire_tls_context_new(TLS_client_method()) : NULL;
+    plan.upload = filler_in_chunks(argument_number("upload"), argument_number("chunk"));
     plan.message = filler_new(MESSAGE_SIZE);
     load_heads(argument_text("heads"));
 

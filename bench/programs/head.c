@@ -19,6 +19,8 @@ size_t head_read(struct head *head, struct slice bytes) {
             head->first_line = line;
         else if (take_field(&line, SLICE("content-length:")))
             slice_to_number(line, &head->content_length);
+        else if (take_field(&line, SLICE("transfer-encoding:")))
+            head->chunked = true;
         else if (take_field(&line, SLICE("x-user-id:")))
             slice_to_number(line, &head->user);
         else if (take_field(&line, SLICE("x-forwarded-for:")))

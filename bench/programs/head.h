@@ -7,7 +7,7 @@ struct head {
     struct slice first_line;
     uint64_t content_length;
     uint64_t user; /* X-User-Id, which is the key. */
-    bool forwarded, upgrade;
+    bool chunked, forwarded, upgrade;
 };
 
 /* Returns the length of the head that `bytes` starts with, or 0 if it is not all there. */

@@ -1,5 +1,6 @@
 #include "wire.h"
 
+#include <err.h>
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
@@ -75,10 +76,35 @@ void wire_send(struct wire *wire, struct slice head, struct slice body) {
     flush(wire);
 }
 
-void wire_skip(struct wire *wire, uint64_t count) {
+static void skip(struct wire *wire, uint64_t count) {
     wire->skipping = count;
     if (!count)
         wire->on_skipped(wire);
+}
+
+void wire_skip_body(struct wire *wire, const struct head *head) {
+    wire->body_size = head->content_length;
+    wire->skips_chunks = head->chunked;
+    if (!head->chunked)
+        skip(wire, head->content_length);
+}
+
+/* Returns the length of the chunk that `bytes` starts with, or 0 if it is not all there. */
+static size_t skip_chunk(struct wire *wire, struct slice bytes) {
+    const char *line_end = memchr(bytes.data, '\n', bytes.length);
+    if (!line_end)
+        return 0;
+    struct slice data = {line_end + 1, strtoul(bytes.data, NULL, 16)};
+    size_t length = (size_t)(data.data - bytes.data) + data.length + strlen("\r\n");
+    if (length > bytes.length)
+        return 0;
+    if (wire->on_chunk)
+        wire->on_chunk(wire, data);
+    wire->body_size += data.length;
+    wire->skips_chunks = data.length > 0;
+    if (!wire->skips_chunks)
+        wire->on_skipped(wire);
+    return length;
 }
 
 /* Returns the bytes that make no whole message yet. */
@@ -86,7 +112,9 @@ static struct slice deliver(struct wire *wire, struct slice bytes) {
     for (size_t used = 1; used && bytes.length && !wire->closing; bytes = slice_after(bytes, used)) {
         if (wire->skipping) {
             used = SMALLER(wire->skipping, bytes.length);
-            wire_skip(wire, wire->skipping - used);
+            skip(wire, wire->skipping - used);
+        } else if (wire->skips_chunks) {
+            used = skip_chunk(wire, bytes);
         } else {
             used = wire->on_bytes(wire, bytes);
         }
@@ -97,7 +125,7 @@ static struct slice deliver(struct wire *wire, struct slice bytes) {
 static void receive(struct wire *wire) {
     static char scratch[READ_SIZE];
     if (wire->skipping && !wire->tls) {
-        wire_skip(wire, wire->skipping - moved(wire, recv(wire->fd, NULL, wire->skipping, MSG_TRUNC)));
+        skip(wire, wire->skipping - moved(wire, recv(wire->fd, NULL, wire->skipping, MSG_TRUNC)));
         return;
     }
     size_t length;
@@ -149,4 +177,39 @@ void wires_turn(uint64_t deadline_ns) {
 
 struct slice filler_new(size_t length) {
     return (struct slice){memset(memory_new(length + 1, 1), 'x', length), length};
+}
+
+struct slice filler_in_chunks(size_t length, size_t chunk_size) {
+    struct slice filler = filler_new(length);
+    if (!chunk_size)
+        return filler;
+    struct buffer body = {0};
+    for (struct slice rest = filler; rest.length;
+         rest = slice_after(rest, SMALLER(chunk_size, rest.length))) {
+        struct slice data = slice_first(rest, chunk_size);
+        buffer_format(&body, "%zx\r\n%.*s\r\n", data.length, (int)data.length, data.data);
+    }
+    buffer_append(&body, LAST_CHUNK);
+    free((void *)filler.data);
+    return buffer_bytes(&body);
+}
+
+SSL_CTX *wire_tls_context_new(const SSL_METHOD *method) {
+    SSL_CTX *context = memory_check(SSL_CTX_new(method));
+    if (!SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
+        !SSL_CTX_set_ciphersuites(context, argument_text("cipher")) ||
+        !SSL_CTX_set1_groups_list(context, (char *)argument_text("group")))
+        errx(2, "OpenSSL refuses that cipher or group");
+    SSL_CTX_set_mode(context, SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    SSL_CTX_set_read_ahead(context, 1);
+    return context;
+}
+
+void wire_use_tls(struct wire *wire, SSL_CTX *context) {
+    wire->tls = memory_check(SSL_new(context));
+    SSL_set_fd(wire->tls, wire->fd);
+    if (SSL_is_server(wire->tls))
+        SSL_set_accept_state(wire->tls);
+    else
+        SSL_set_connect_state(wire->tls);
 }

@@ -1,4 +1,4 @@
-/* Just enough HTTP/2 to answer unary gRPC calls. It decodes no header block and its own need no table, so
+/* Just enough HTTP/2 to answer small requests. It decodes no header block and its own need no table, so
  * it costs far less than a library would. An answer fits any stream's window; the connection's is obeyed. */
 #include <arpa/inet.h>
 #include <nghttp2/nghttp2.h>
@@ -8,11 +8,11 @@
 
 enum { FRAME_HEAD_SIZE = 9, MESSAGE_HEAD_SIZE = 5, ACKNOWLEDGE_AFTER = 16 * KIB };
 
-/* HPACK for ":status: 200", "content-type: application/grpc" and "grpc-status: 0". */
-#define RESPONSE_FIELDS SLICE("\210\017\020\020application/grpc")
-#define TRAILER_FIELDS SLICE("\000\013grpc-status\001\060")
+/* Places in HPACK's static table. */
+enum { STATUS_200 = 8, CACHE_CONTROL = 24, CONTENT_LENGTH = 28, CONTENT_TYPE = 31, DATE = 33, SERVER = 54 };
 
-static struct slice message;
+static struct buffer fields;
+static struct slice body, trailers;
 
 static uint32_t get_word(const char *bytes) {
     uint32_t word;
@@ -25,10 +25,30 @@ static char *put_word(char *out, uint32_t word) {
     return put_slice(out, (struct slice){(const char *)&word, sizeof word});
 }
 
-void grpc_prepare(size_t size) {
-    char *bytes = memory_new(size, 1);
-    put_word(bytes + 1, (uint32_t)(size - MESSAGE_HEAD_SIZE));
-    message = (struct slice){bytes, size};
+/* A literal that is not indexed, whose name's place is from 15 up, and whose value is under 127 bytes. */
+static void add_field(int place, const char *value) {
+    const int first_byte = 15;
+    buffer_format(&fields, "%c%c%c%s", first_byte, place - first_byte, (int)strlen(value), value);
+}
+
+void http2_prepare(size_t size, bool grpc) {
+    body = filler_new(size);
+    buffer_format(&fields, "%c", 0x80 | STATUS_200);
+    if (grpc) {
+        char *message = (char *)body.data;
+        *message = 0; /* Not compressed. */
+        put_word(message + 1, (uint32_t)(size - MESSAGE_HEAD_SIZE));
+        add_field(CONTENT_TYPE, "application/grpc");
+        trailers = SLICE("\000\013grpc-status\001\060");
+        return;
+    }
+    char *length = text_format("%zu", size);
+    add_field(SERVER, RESPONSE_SERVER);
+    add_field(DATE, RESPONSE_DATE);
+    add_field(CONTENT_TYPE, RESPONSE_TYPE);
+    add_field(CACHE_CONTROL, RESPONSE_CACHING);
+    add_field(CONTENT_LENGTH, length);
+    free(length);
 }
 
 static void add_frame(struct wire *wire, uint8_t type, uint8_t flags, uint32_t stream, struct slice payload) {
@@ -45,14 +65,15 @@ static void open_window(struct wire *wire, uint32_t increment) {
 
 static void answer_ended_streams(struct connection *connection) {
     struct wire *wire = &connection->wire;
-    while (buffer_length(&connection->ended_streams) && connection->send_window >= (int64_t)message.length) {
+    while (buffer_length(&connection->ended_streams) && connection->send_window >= (int64_t)body.length) {
         uint32_t stream = get_word(buffer_bytes(&connection->ended_streams).data);
         buffer_consume(&connection->ended_streams, sizeof stream);
-        add_frame(wire, NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS, stream, RESPONSE_FIELDS);
-        add_frame(wire, NGHTTP2_DATA, 0, stream, message);
-        add_frame(wire, NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS | NGHTTP2_FLAG_END_STREAM, stream,
-                  TRAILER_FIELDS);
-        connection->send_window -= (int64_t)message.length;
+        add_frame(wire, NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS, stream, buffer_bytes(&fields));
+        add_frame(wire, NGHTTP2_DATA, trailers.length ? 0 : NGHTTP2_FLAG_END_STREAM, stream, body);
+        if (trailers.length)
+            add_frame(wire, NGHTTP2_HEADERS, NGHTTP2_FLAG_END_HEADERS | NGHTTP2_FLAG_END_STREAM, stream,
+                      trailers);
+        connection->send_window -= (int64_t)body.length;
         connection->backend->counters->requests++;
         connection_count_use(connection);
     }
@@ -84,7 +105,7 @@ static size_t read_frame(struct wire *wire, struct slice bytes) {
     return FRAME_HEAD_SIZE + payload.length;
 }
 
-size_t grpc_read_preface(struct wire *wire, struct slice bytes) {
+size_t http2_read_preface(struct wire *wire, struct slice bytes) {
     if (bytes.length < NGHTTP2_CLIENT_MAGIC_LEN)
         return 0;
     wire->closing = !slice_starts_with(bytes, SLICE(NGHTTP2_CLIENT_MAGIC));
