@@ -1,5 +1,6 @@
 """TLS towards clients and towards backends."""
 
+import os
 import shutil
 import signal
 import ssl
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import Authority, Client, wait_until
+from harness import Authority, Background, Client, wait_until
 from harness.load import Load
 
 SECURE = ["http1+tls", "http2+tls"]
@@ -123,6 +124,36 @@ def test_renewed_files_are_taken_up_once_they_match(lab, io):
     assert presented(proxy) == "new" and kept.get().status == 200
     assert proxy.status()["config"]["generation"] == 1
     assert round((proxy.metric("certificate_expiry_timestamp_seconds") - expiry) / 86400) == 70
+
+
+def test_a_key_may_come_from_a_pipe(lab):
+    pipe = lab.folder / "key.pipe"
+    os.mkfifo(pipe)
+    Background(pipe.write_bytes, lab.certificate["key"].read_bytes())
+    assert presented(secure_proxy(lab, {**lab.certificate, "key": pipe})) == "localhost"
+
+
+def test_a_listener_and_a_pool_renew_after_a_reload_and_fail_no_request(lab, io):
+    files, mine = lab.authority.issue(), lab.authority.issue("first")
+    backend = lab.backend(protocol="http1+tls", client_authority=lab.authority)
+    proxy = lab.proxy([backend], {"tls": {"ca": lab.authority.path, **mine}}, "http1+tls",
+                      {"certificates": files}, workers=2)
+
+    def renew(name):
+        for old in files, mine:
+            for part, path in lab.authority.issue(common_name=name).items():
+                path.replace(old[part])
+
+    with Load(proxy, reconnect=True) as load:
+        load.wait_for(10)
+        renew("second")
+        proxy.reload()
+        renew("third")
+        proxy.wait_for_log("renewed the certificates of pool web")
+        load.wait_for(10)
+    assert load.statuses == {200} and presented(proxy) == "third"
+    assert backend.requests[-1].wire.tls.getpeercert()["subject"][0][0][1] == "third"
+    assert proxy.status()["config"]["generation"] == 2 and not proxy.log_lines("is down")
 
 
 def test_plain_http_on_a_tls_port_is_logged(lab, io):

@@ -11,15 +11,18 @@ enum {
     SETTLE_MS = 200, /* Changed files are loaded once they have stayed the same for this long. */
 };
 
+/* The certificates of a listener, or else the one that a pool shows to its backends. */
 struct watched {
     const struct listener_config *listener;
-    struct tls_context *context;
+    const struct pool_config *pool;
+    struct tls_context
+        *context;         /* A listener's own. For a pool, the one that it has yet to be given, or NULL. */
     uint64_t tried, seen; /* Digests of its files: at the last load, good or bad, and at the last look. */
 };
 
 static struct {
     struct routing *routing; /* Keeps the config for the helper thread. */
-    struct watched *listeners;
+    struct watched *watched;
     size_t count;
     struct deadline next_look;
     uv_work_t work;
@@ -28,27 +31,37 @@ static struct {
 
 /* ---- On a helper thread ---- */
 
-static void load(const struct watched *watched) {
+static void load(struct watched *watched) {
+    const struct listener_config *listener = watched->listener;
+    const char *path = self.routing->config->path, *kind = listener ? "" : "pool ";
+    const char *name = listener ? listener->address.text : watched->pool->name;
     struct faults faults = {0};
-    struct tls_context *renewed =
-        tls_context_for_listener(watched->listener, self.routing->config->path, &faults);
+    struct tls_context *renewed = listener ? tls_context_for_listener(listener, path, &faults)
+                                           : tls_context_for_backends(&watched->pool->tls, path, &faults);
     log_faults(&faults);
     faults_clear(&faults);
-    if (renewed) {
-        tls_context_renew(watched->context, renewed);
-        log_info("renewed the certificates of %s", watched->listener->address.text);
-    } else {
-        log_error("the files of %s have changed but cannot be used, so it keeps its certificates",
-                  watched->listener->address.text);
+    if (!renewed) {
+        log_error("the files of %s%s have changed but cannot be used, so it keeps its certificates", kind,
+                  name);
+        return;
     }
+    if (listener) {
+        tls_context_renew(watched->context, renewed);
+    } else {
+        tls_context_release(watched->context);
+        watched->context = renewed;
+    }
+    log_info("renewed the certificates of %s%s", kind, name);
 }
 
 static void look(uv_work_t *work) {
-    for (struct watched *watched = self.listeners; watched < self.listeners + self.count; watched++) {
-        uint64_t digest = tls_listener_files_digest(watched->listener);
+    for (struct watched *watched = self.watched; watched < self.watched + self.count; watched++) {
+        uint64_t digest = watched->listener ? tls_listener_files_digest(watched->listener)
+                                            : tls_backend_files_digest(&watched->pool->tls);
         if (digest != watched->tried && digest == watched->seen) {
             watched->tried = digest;
-            load(watched);
+            if (digest)
+                load(watched);
         }
         watched->seen = digest;
     }
@@ -60,19 +73,32 @@ static void look(uv_work_t *work) {
 static void let_go(void) {
     deadline_cancel(&self.next_look);
     for (size_t i = 0; i < self.count; i++)
-        tls_context_release(self.listeners[i].context);
+        tls_context_release(self.watched[i].context);
     if (self.routing)
         routing_release(self.routing);
-    free(self.listeners);
+    free(self.watched);
     self.routing = NULL;
-    self.listeners = NULL;
+    self.watched = NULL;
     self.count = 0;
 }
 
+/* A new roster has new endpoints, so no connection or session of the old certificate is used again. */
+static void give_to_pool(struct watched *watched) {
+    size_t index = (size_t)(watched->pool - self.routing->config->pools.items);
+    struct tls_context **in_use = &publisher_settings()->pool_tls[index];
+    tls_context_release(*in_use);
+    *in_use = watched->context;
+    watched->context = NULL;
+    publisher_rebuild(index);
+}
+
 static void on_looked(uv_work_t *work, int status) {
-    bool is_changing = false;
-    for (size_t i = 0; i < self.count; i++)
-        is_changing |= self.listeners[i].seen != self.listeners[i].tried;
+    bool may_publish = !self.is_outdated && !self.is_stopped && !publisher_is_busy(), is_changing = false;
+    for (struct watched *watched = self.watched; watched < self.watched + self.count; watched++) {
+        if (watched->pool && watched->context && may_publish)
+            give_to_pool(watched);
+        is_changing |= watched->seen != watched->tried || (watched->pool && watched->context);
+    }
     self.is_looking = false;
     deadline_set(&self.next_look, is_changing ? SETTLE_MS : LOOK_MS);
     if (self.is_outdated)
@@ -85,6 +111,11 @@ static void start_look(struct deadline *deadline) {
     uv_queue_work(loop_uv(), &self.work, look, on_looked);
 }
 
+static void watch(struct watched watched, const struct tls_context *loaded) {
+    watched.tried = watched.seen = tls_context_files_digest(loaded);
+    self.watched[self.count++] = watched;
+}
+
 void renewal_follow(void) {
     self.is_outdated = self.is_looking;
     if (self.is_looking || self.is_stopped)
@@ -93,14 +124,15 @@ void renewal_follow(void) {
     const struct settings *settings = publisher_settings();
     const struct config *config = settings->config;
     self.routing = routing_hold(settings->routing);
-    self.listeners = memory_new(config->listeners.count, sizeof *self.listeners);
+    self.watched = memory_new(config->listeners.count + config->pools.count, sizeof *self.watched);
     for (size_t i = 0; i < config->listeners.count; i++) {
         struct tls_context *context = tls_context_hold(settings->entrances[i].tls);
         if (context)
-            self.listeners[self.count++] =
-                (struct watched){&config->listeners.items[i], context, tls_context_files_digest(context),
-                                 tls_context_files_digest(context)};
+            watch((struct watched){.listener = &config->listeners.items[i], .context = context}, context);
     }
+    for (size_t i = 0; i < config->pools.count; i++)
+        if (config->pools.items[i].tls.cert)
+            watch((struct watched){.pool = &config->pools.items[i]}, settings->pool_tls[i]);
     self.next_look.on_expiry = start_look;
     ticket_keys_rotate(clock_now_ms());
     if (self.count)

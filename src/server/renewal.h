@@ -1,5 +1,5 @@
-/* Takes up listeners' certificates whose files have changed, and rotates the ticket keys. On the control
- * thread. */
+/* Takes up listeners' and pools' certificates whose files have changed, and rotates the ticket keys. On the
+ * control thread. */
 #pragma once
 
 #include <stdbool.h>

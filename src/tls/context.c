@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <pthread.h>
+#include <sys/stat.h>
 #include <xxhash.h>
 
 #include "base/digest.h"
@@ -286,6 +287,7 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
     struct tls_context *context = new_context(1);
     SSL_CTX *ssl = context->sites[context->site_count++].ssl = new_ssl(TLS_client_method());
     context->digest = digest_file(digest_text(tls->verify, tls->server_name), tls->cert);
+    context->files_digest = tls->cert ? tls_backend_files_digest(tls) : 0;
 
     bool loaded = true;
     SSL_CTX_set_verify(ssl, tls->verify ? SSL_VERIFY_PEER : SSL_VERIFY_NONE, NULL);
@@ -310,11 +312,22 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
 
 /* ---- Renewal ---- */
 
+/* A pipe would be emptied by a look, or wait for ever for a writer. So it makes the digest 0, which stays. */
+static uint64_t add_file(uint64_t digest, const char *path) {
+    struct stat file;
+    bool is_irregular = path && stat(path, &file) == 0 && !S_ISREG(file.st_mode);
+    return digest && !is_irregular ? digest_file(digest, path) : 0;
+}
+
 uint64_t tls_listener_files_digest(const struct listener_config *listener) {
-    uint64_t digest = digest_file(0, listener->client_ca);
+    uint64_t digest = add_file(1, listener->client_ca);
     FOR_EACH(files, listener->certificates)
-        digest = digest_file(digest_file(digest, files->cert), files->key);
+        digest = add_file(add_file(digest, files->cert), files->key);
     return digest;
+}
+
+uint64_t tls_backend_files_digest(const struct tls_config *tls) {
+    return add_file(add_file(add_file(1, tls->ca), tls->cert), tls->key);
 }
 
 uint64_t tls_context_files_digest(const struct tls_context *context) {

@@ -16,8 +16,10 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
 /* Whether two contexts for backends were made from the same options and file contents. */
 bool tls_context_equals(const struct tls_context *a, const struct tls_context *b);
 
-/* Of a listener's files as they are now, and as they were for its context. */
+/* Of the files as they are now. 0 if one of them cannot be read twice, such as a pipe. */
 uint64_t tls_listener_files_digest(const struct listener_config *listener);
+uint64_t tls_backend_files_digest(const struct tls_config *tls);
+/* The same, as they were for this context; and 0 if it has no certificate of its own. */
 uint64_t tls_context_files_digest(const struct tls_context *context);
 /* New connections that name `context` get `renewed` from now on. Takes over that reference. */
 void tls_context_renew(struct tls_context *context, struct tls_context *renewed);
