@@ -204,6 +204,18 @@ def test_the_address_and_the_token_come_from_the_config(lab, where):
     assert ", config 2," in command(proxy, "status")
 
 
+def test_commands_need_neither_the_services_variables_nor_a_faultless_config(lab):
+    (lab.folder / "admin.part").write_text(to_toml({"admin": with_token(lab)}))
+    pool = lab.pool(lab.backends(2), request_headers={"set": {"A": "${env:ONLY_THE_SERVICE}"}})
+    proxy = lab.start({"include": "admin.part", "pools": {"web": pool}}, environment={"ONLY_THE_SERVICE": "1"})
+    assert command(proxy, "reload") == "config 2 is in effect\n"
+    proxy.config["pools"]["web"]["key"] = "pth"
+    proxy.write_config()
+    assert "drain" in command(proxy, "drain", "a")
+    assert '"pth"' in command(proxy, "reload", status=FAILURE)
+    assert "the last reload failed" in command(proxy, "status", status=TROUBLE)
+
+
 def test_what_stands_in_the_way_is_named(lab):
     other = lab.backend(lambda stream: stream.respond(200, body="{}"))
     proxy = lab.prepare({"pools": {"web": lab.pool([other])}})

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "cli/output.h"
 #include "cli/preview.h"
+#include "config/admin_part.h"
 #include "http/http1/parser.h"
 
 enum { PATIENCE_SECONDS = 60, READ_SIZE = 65536, LARGEST_ANSWER = 1 << 30, LONGEST_REFUSAL = 1 << 18 };
@@ -26,13 +27,14 @@ static bool read_token(struct remote *remote, const struct config *config) {
     if (!path)
         return complain("%s has no token; set token_file under [admin], and send ringway HUP", config->path);
     remote->token = line_file_read(path, true, &problem);
-    if (remote->token && has_control_character(slice_of(remote->token)))
-        problem = "it has a control character";
     return !problem || complain("cannot use the token file %s: %s", path, problem);
 }
 
 static bool read_config(struct remote *remote, const struct arguments *arguments, bool acts) {
-    struct config *config = preview_load(arguments->operands[0]);
+    struct faults faults = {0};
+    struct config *config = config_load_admin_part(arguments->operands[0], &faults);
+    preview_print_faults(&faults);
+    faults_clear(&faults);
     if (!config)
         return false;
     if (!arguments->admin)

@@ -1,6 +1,7 @@
 /* From a file to a config. */
 #include "config/config.h"
 
+#include "config/admin_part.h"
 #include "config/reader.h"
 
 struct owned_config {
@@ -14,10 +15,7 @@ static void reader_close(struct reader *reader) {
 }
 
 static void read_config(struct reader *reader, const struct node *top, struct config *config) {
-    reader->top = top;
-    reader->config = config;
     read_section(reader, &top_section, top, config);
-    config->path = arena_copy(&reader->kept, slice_of(reader->file));
     config->access_log_place = node_place(top, "access_log");
     finish_listeners(reader, top, config);
     finish_values(reader, node_find(top, "values"), config);
@@ -36,14 +34,25 @@ static void read_config(struct reader *reader, const struct node *top, struct co
         config->log_fields.count = 0;
 }
 
+static void read_admin_part(struct reader *reader, const struct node *top, struct config *config) {
+    const struct option *option = find_option(&top_section, SLICE("admin"));
+    if (node_find(top, "admin"))
+        read_item(reader, option, node_find(top, "admin"), &config->admin);
+    else
+        read_section(reader, option->section, NULL, &config->admin);
+    finish_listeners(reader, top, config);
+}
+
 /* Closes the reader. `top` is NULL after a fault. */
-static struct config *make_config(struct reader *reader, const struct node *top, size_t earlier_errors) {
-    struct config config = {0};
+static struct config *make_config(struct reader *reader, const struct node *top, size_t earlier_errors,
+                                  void (*read)(struct reader *, const struct node *, struct config *)) {
+    struct config config = {.path = arena_copy(&reader->kept, slice_of(reader->file))};
     struct owned_config *owned = NULL;
     reader->fills_references = true;
-    top = top ? reader_include(reader, top) : NULL;
-    if (top)
-        read_config(reader, top, &config);
+    reader->config = &config;
+    reader->top = top ? reader_include(reader, top) : NULL;
+    if (reader->top)
+        read(reader, reader->top, &config);
     if (reader->faults->errors == earlier_errors) {
         owned = memory_new(1, sizeof *owned);
         *owned = (struct owned_config){config, reader->kept};
@@ -59,14 +68,21 @@ struct config *config_parse(const char *path, struct slice text, struct faults *
     size_t errors = faults->errors;
     struct reader reader;
     reader_open(&reader, path, faults);
-    return make_config(&reader, reader_parse(&reader, NULL, text), errors);
+    return make_config(&reader, reader_parse(&reader, NULL, text), errors, read_config);
 }
 
 struct config *config_load(const char *path, struct faults *faults) {
     size_t errors = faults->errors;
     struct reader reader;
     reader_open(&reader, path, faults);
-    return make_config(&reader, reader_load(&reader, NULL), errors);
+    return make_config(&reader, reader_load(&reader, NULL), errors, read_config);
+}
+
+struct config *config_load_admin_part(const char *path, struct faults *faults) {
+    size_t errors = faults->errors;
+    struct reader reader;
+    reader_open(&reader, path, faults);
+    return make_config(&reader, reader_load(&reader, NULL), errors, read_admin_part);
 }
 
 void config_free(struct config *config) {
