@@ -1,6 +1,7 @@
 """A config from several files, the environment and files of secrets."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -78,6 +79,32 @@ def test_references_are_filled_in_and_never_shown(lab):
     assert "hunter2" not in proxy.admin("/status").text + proxy.log
 
 
+def test_a_key_that_holds_a_secret_is_a_digest_despite_show_keys(lab):
+    backends = lab.backends(1)
+    keys = {"text": "text:${env:SALT} + path", "value": "value:salted", "open": "${env:SOURCE}"}
+    proxy = lab.start({"values": {"salted": {"from": "text:${env:SALT} + path"}},
+                       "pools": {name: lab.pool(backends, key=key, show_keys=True) for name, key in keys.items()},
+                       "routes": [{"path": f"/{name}", "pool": name} for name in keys]},
+                      environment={"SALT": "hunter2", "SOURCE": "path"})
+    assert [proxy.get(f"/{name}").status for name in keys] == [200] * 3
+    assert [proxy.pool(name)["hot_keys"][0]["form"] for name in keys] == ["digest", "digest", "text"]
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+@pytest.mark.parametrize("line", [
+    "access_log = @", "max_body = @", "admin.listen = @", "pools.web.tls = @", "pools.web.health = @",
+    "pools.web.health.grpc = @", "pools.web.load_factor = @", 'pools.web.tls = { verify = @, ca = "none" }',
+    'pools.web.failover = @\npools.web.ramp = "1s"'])
+def test_a_switch_from_the_environment_acts_as_if_it_were_written(lab, line, value):
+    def check(text):
+        start = 'listen = ":1"\npools.web.key = "path"\npools.web.backends = "127.0.0.1:2"\n'
+        write(lab.folder, {"ringway.toml": start + line.replace("@", text)})
+        done = run("check", lab.folder / "ringway.toml", env={**os.environ, "SWITCH": value})
+        return done.returncode, done.stdout, re.sub(r":\d+: ", "", done.stderr)
+
+    assert check('"${env:SWITCH}"') == check(value)
+
+
 @pytest.mark.parametrize("line, message", [
     ('workers = "${env:NONE}"', 'variable "NONE": it is not set'),
     ('workers = "${env:SECRET}"', "from 1 to 1024"),
@@ -85,6 +112,10 @@ def test_references_are_filled_in_and_never_shown(lab):
     ('access_log = "${env:LINES}"', "one line"), ('access_log = "${env:SECRET"', "has no }"),
     ('values.a.from = "${env:SECRET}"', "a key source"),
     ('routes = [{ respond.body = "${env:NONE}" }]', "not set"),
+    ('admin.token_file = "${env:SECRET}"', "names no file"),
+    ('pools.a = { backends = "a:1", tls = "${env:NONE}" }', "not set"),
+    ('pools.a.discovery = { type = "zookeeper", address = "a:1", path = "${env:SECRET}" }', "a ZooKeeper node"),
+    ('pools.a.discovery = { type = "consul", service = "a", address = "http://u:${env:SECRET}@a" }', "credentials"),
 ])
 def test_a_bad_reference_is_a_fault_without_the_value(lab, line, message):
     write(lab.folder, {"ringway.toml": START + line})

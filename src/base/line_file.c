@@ -9,7 +9,7 @@
 
 enum { MAX_FILE_BYTES = 16 * KIB };
 
-static const char *check_line(struct slice line) {
+const char *line_problem(struct slice line) {
     if (has_control_character(line) || !is_utf8(line))
         return "it must hold one line of UTF-8 text";
     return line.length ? NULL : "it is empty";
@@ -28,7 +28,7 @@ char *line_file_read(const char *path, bool may_wait, const char **problem) {
     if (ferror(file))
         *problem = strerror(errno);
     else
-        *problem = length > MAX_FILE_BYTES ? "it is larger than 16 KiB" : check_line(line);
+        *problem = length > MAX_FILE_BYTES ? "it is larger than 16 KiB" : line_problem(line);
     fclose(file);
     return *problem ? NULL : text_from_slice(line);
 }

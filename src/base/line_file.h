@@ -1,7 +1,10 @@
 /* A file that holds one line, such as a token or a password. */
 #pragma once
 
-#include <stdbool.h>
+#include "base/slice.h"
+
+/* Why this is not one line of text, in words that never quote it; or NULL. */
+const char *line_problem(struct slice line);
 
 /* Returns the line without its padding, to be released with free(). Or returns NULL, and sets `*problem` to
  * words that never quote the file. Only with `may_wait` does it wait for the writer of a pipe. */

@@ -99,7 +99,8 @@ static void finish_path(struct reader *reader, const struct node *table, struct 
     }
     if (path.data[0] != '/' || strstr(path.data, "//"))
         FAULT(reader, node_place(table, "path"),
-              "path = %s: a ZooKeeper node is written as \"/services/web\"", quoted(reader, path));
+              "path = %s: a ZooKeeper node is written as \"/services/web\"",
+              shown(reader, node_find(table, "path")));
     if (path.length > 1 && slice_end(path)[-1] == '/')
         discovery->path = arena_copy(&reader->kept, slice_first(path, path.length - 1));
 }

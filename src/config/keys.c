@@ -48,12 +48,17 @@ void key_source_describe(const struct key_source *source, struct buffer *out) {
     }
 }
 
+/* Whether the key's bytes may hold text from the environment or a file. */
+static bool holds_secret(const struct value_source *part) {
+    return part->value ? part->value->is_secret : part->kind == FROM_TEXT && part->is_secret;
+}
+
 bool config_shows_keys(const struct pool_config *pool) {
-    bool all_public = true;
     FOR_EACH(key, pool->keys)
         FOR_EACH(part, key->parts)
-            all_public &= source_is_public(part);
-    return all_public || pool->show_keys;
+            if (pool->show_keys ? holds_secret(part) : !source_is_public(part))
+                return false;
+    return true;
 }
 
 bool config_pins_sessions(const struct pool_config *pool) {

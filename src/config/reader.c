@@ -93,11 +93,10 @@ static const char *read_table(struct reader *reader, const struct option *option
 }
 
 void read_item(struct reader *reader, const struct option *option, const struct node *node, void *target) {
-    if (option->may_be_false && node_is_false(node))
-        return;
     reader->problem_at = 0;
-    const char *problem =
-        (option->type == OPTION_TABLE ? read_table : read_value)(reader, option, node, target);
+    const char *problem = settle_switch(reader, option, node);
+    if (!problem && !(option->may_be_false && node_is_false(node)))
+        problem = (option->type == OPTION_TABLE ? read_table : read_value)(reader, option, node, target);
     if (!problem)
         return;
     struct config_place place = option->shape == SHAPE_NAMED ? node->key_place : node->place;

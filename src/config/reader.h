@@ -81,6 +81,9 @@ uint64_t hash_node(const struct node *node, uint64_t seed);
 size_t value_size(const struct option *option);
 const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
                        void *target);
+/* Where the option can be a switch, turns a text whose references give true or false into that. Returns a
+ * problem. */
+const char *settle_switch(struct reader *reader, const struct option *option, const struct node *node);
 /* The problem of a value that is of the wrong kind, or out of range. */
 const char *expectation(struct reader *reader, const struct option *option);
 /* A relative path starts at the folder of the file that has `node`. */

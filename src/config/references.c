@@ -17,9 +17,7 @@ const char *take_reference(struct reader *reader, const struct node *node, struc
     const char *found = is_file ? line : getenv(name);
     struct slice text = found ? without_padding(slice_of(found)) : SLICE_EMPTY;
     if (!is_file)
-        problem = !text.length                                    ? "it is not set, or is empty"
-                  : has_control_character(text) || !is_utf8(text) ? "it must hold one line of UTF-8 text"
-                                                                  : NULL;
+        problem = found ? line_problem(text) : "it is not set";
     *value = (struct slice){arena_copy(&reader->scratch, text), text.length};
     free(line);
     return problem ? arena_format(&reader->scratch, "cannot use the %s %s: %s",

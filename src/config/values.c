@@ -1,6 +1,8 @@
 /* Reads one value by its option's type. */
+#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "config/reader.h"
 
@@ -258,6 +260,24 @@ static void reinterpret(struct node *node) {
         *node = (struct node){.kind = NODE_NUMBER, .place = node->place, .number = number};
 }
 
+/* It changes the tree, since the checks of the third step look there for a switch that is off. */
+const char *settle_switch(struct reader *reader, const struct option *option, const struct node *node) {
+    bool is_switch = option->type == OPTION_TABLE ? option->section->has_switch
+                                                  : option->type == OPTION_BOOLEAN || option->may_be_false;
+    if (!is_switch || node->kind != NODE_TEXT)
+        return NULL;
+    struct slice text;
+    bool has_any = false;
+    const char *problem = fill_references(reader, node, &text, &has_any);
+    struct node filled = {.kind = NODE_TEXT, .text = text.data, .text_length = text.length};
+    reinterpret(&filled);
+    if (!problem && has_any && filled.kind == NODE_BOOLEAN) {
+        ((struct node *)node)->kind = NODE_BOOLEAN;
+        ((struct node *)node)->boolean = filled.boolean;
+    }
+    return problem;
+}
+
 static const char *read_filled(struct value value) {
     struct reader *reader = value.reader;
     const struct option *option = value.option;
@@ -281,6 +301,12 @@ static const char *read_filled(struct value value) {
     return types[option->type].read(&value);
 }
 
+/* With token_file = "${env:TOKEN}", a later fault would show the token as the name of the missing file. */
+static bool is_mistaken_for_a_secret(const struct option *option, const char *const *path) {
+    return option->type == OPTION_FILE && strstr(option->name, "_file") && access(*path, F_OK) != 0 &&
+           errno != EACCES;
+}
+
 const char *read_value(struct reader *reader, const struct option *option, const struct node *node,
                        void *target) {
     struct value value = {.reader = reader, .option = option, .node = node, .target = target};
@@ -300,6 +326,8 @@ const char *read_value(struct reader *reader, const struct option *option, const
         reinterpret(&filled);
     value.node = &filled;
     problem = read_filled(value);
+    if (!problem && value.is_secret && is_mistaken_for_a_secret(option, target))
+        return "filled in, it names no file; give the path of a file, and not what that holds";
     if (!problem || !value.is_secret)
         return problem;
     reader->problem_at = 0;
