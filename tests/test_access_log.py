@@ -90,6 +90,11 @@ def test_whatever_is_sent_stays_text(lab, path):
     assert len(long["path"]) == 2048
 
 
+def test_a_long_name_is_cut_between_characters(lab, path):
+    lab.proxy([lab.backend()], access_log=path, routes=[{"name": "a" + "é" * 1500, "pool": "web"}]).get()
+    assert entries(path, 1)[0]["route"] == "a" + "é" * 1023
+
+
 def test_failures_have_their_cause(lab, path):
     gate = Gate()
     dead, slow = lab.backend(), lab.backend(gate)

@@ -19,9 +19,17 @@ void access_log_use(struct access_log *log, struct writer *writer) {
     log->writer = writer;
 }
 
+/* At most TEXT_MAX bytes, and of UTF-8 only whole characters. */
+static struct slice cut(struct slice text, bool is_utf8) {
+    size_t length = SMALLER(text.length, TEXT_MAX);
+    while (is_utf8 && length && length < text.length && ((uint8_t)text.data[length] & 0xc0) == 0x80)
+        length--;
+    return slice_first(text, length);
+}
+
 /* A client's bytes need not be UTF-8, so those above ASCII are percent-encoded, as they would be in a URL. */
 static void add_text(struct buffer *lines, struct slice label, struct slice text, bool is_utf8) {
-    text = slice_first(text, TEXT_MAX);
+    text = cut(text, is_utf8);
     char *out =
         put_slice(buffer_reserve(lines, label.length + text.length * ESCAPE_MAX + sizeof "null"), label);
     if (!text.length) {
