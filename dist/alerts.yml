@@ -54,3 +54,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The members of pool {{ $labels.pool }} may be out of date"
+      - alert: RingwayCertificateExpires
+        expr: ringway_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate of the listener {{ $labels.listener }} has ended, or ends within 14 days"

@@ -22,6 +22,8 @@ CAUSES = {
     "RingwayOwnErrors": ('ringway_pool_own_responses_total{pool="web",class="5xx"}', "0+4x15", "0+6x15"),
     "RingwayDiscoveryFailing": ('ringway_discovery_state{pool="web",type="file",state="failing"}',
                                 "0x15", "1x15"),
+    "RingwayCertificateExpires": ('ringway_certificate_expiry_timestamp_seconds{listener=":443"}',
+                                  f"{15 * 86400}x15", f"{13 * 86400}x15"),
 }
 
 
@@ -35,9 +37,9 @@ def promtool(lab, verb, document):
 def test_every_metric_that_is_named_exists(lab):
     path = lab.folder / "members.toml"
     path.write_text(to_toml({"backends": lab.backends(1)}))
-    proxy = lab.proxy(None, {"discovery": {"type": "file", "path": path}})
+    proxy = lab.proxy(None, {"discovery": {"type": "file", "path": path}}, "http1+tls")
     proxy.wait_for_state("a", "up")
-    metrics = proxy.admin("/metrics").text
+    metrics = proxy.admin("/metrics").text.replace(f'"127.0.0.1:{proxy.port}"', '":443"')
     named = set(re.findall(r"ringway_\w+", RULES.read_text() + DASHBOARD.read_text()))
     assert named and named <= set(re.findall(r"^\w+", metrics, re.M))
     assert [series for series, _, _ in CAUSES.values() if f"\n{series} " not in metrics] == []
