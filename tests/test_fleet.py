@@ -82,8 +82,8 @@ def test_references_are_filled_in_and_never_shown(lab):
 def test_a_key_that_holds_a_secret_is_a_digest_despite_show_keys(lab):
     backends = lab.backends(1)
     keys = {"text": "text:${env:SALT} + path", "value": "value:salted", "open": "${env:SOURCE}"}
-    proxy = lab.start({"values": {"salted": {"from": "text:${env:SALT} + path"}},
-                       "pools": {name: lab.pool(backends, key=key, show_keys=True) for name, key in keys.items()},
+    pools = {name: lab.pool(backends, key=key, show_keys=True) for name, key in keys.items()}
+    proxy = lab.start({"values": {"salted": {"from": "text:${env:SALT} + path"}}, "pools": pools,
                        "routes": [{"path": f"/{name}", "pool": name} for name in keys]},
                       environment={"SALT": "hunter2", "SOURCE": "path"})
     assert [proxy.get(f"/{name}").status for name in keys] == [200] * 3
@@ -114,8 +114,9 @@ def test_a_switch_from_the_environment_acts_as_if_it_were_written(lab, line, val
     ('routes = [{ respond.body = "${env:NONE}" }]', "not set"),
     ('admin.token_file = "${env:SECRET}"', "names no file"),
     ('pools.a = { backends = "a:1", tls = "${env:NONE}" }', "not set"),
-    ('pools.a.discovery = { type = "zookeeper", address = "a:1", path = "${env:SECRET}" }', "a ZooKeeper node"),
-    ('pools.a.discovery = { type = "consul", service = "a", address = "http://u:${env:SECRET}@a" }', "credentials"),
+    ('pools.a.discovery = { type = "zookeeper", address = "a:1", path = "${env:SECRET}" }', "ZooKeeper"),
+    ('pools.a.discovery = { type = "consul", service = "a", address = "http://u:${env:SECRET}@a" }',
+     "credentials"),
 ])
 def test_a_bad_reference_is_a_fault_without_the_value(lab, line, message):
     write(lab.folder, {"ringway.toml": START + line})

@@ -206,8 +206,8 @@ def test_the_address_and_the_token_come_from_the_config(lab, where):
 
 def test_commands_need_neither_the_services_variables_nor_a_faultless_config(lab):
     (lab.folder / "admin.part").write_text(to_toml({"admin": with_token(lab)}))
-    pool = lab.pool(lab.backends(2), request_headers={"set": {"A": "${env:ONLY_THE_SERVICE}"}})
-    proxy = lab.start({"include": "admin.part", "pools": {"web": pool}}, environment={"ONLY_THE_SERVICE": "1"})
+    pool = lab.pool(lab.backends(2), request_headers={"set": {"A": "${env:SERVICE_ONLY}"}})
+    proxy = lab.start({"include": "admin.part", "pools": {"web": pool}}, environment={"SERVICE_ONLY": "1"})
     assert command(proxy, "reload") == "config 2 is in effect\n"
     proxy.config["pools"]["web"]["key"] = "pth"
     proxy.write_config()

@@ -23,7 +23,8 @@ SYSTEM_PACKAGES=(
     python3-pytest python3-pytest-xdist python3-cryptography python3-grpcio python3-h2
     python3-aiohttp python3-jsonschema python3-kazoo python3-socketio python3-websockets python3-yaml
     apache2-utils chromium curl gunicorn nghttp2-client nodejs openssl wget
-    dnsmasq-base groff-base iproute2 nftables util-linux zookeeper
+    dnsmasq-base groff-base iproute2 nftables pebble util-linux zookeeper
+    python3-certbot # The package certbot would add a timer.
 )
 
 # PACKAGE:PROGRAM. Installing one of these would start a service, so its program alone is unpacked.
