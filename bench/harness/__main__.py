@@ -30,7 +30,8 @@ def prepare(options: Options) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (DESCRIPTORS, allowed))
 
     builds_ringway = not options.ringway and any(name.startswith("ringway") for name in options.proxies)
-    if subprocess.call([TOP / "bench" / "prepare", *["ringway"] * builds_ringway, *["perf"] * options.perf]):
+    wanted = {"ringway": builds_ringway, "perf": options.perf, "debian-13": options.debian_13}
+    if subprocess.call([TOP / "bench" / "prepare", *(word for word in wanted if wanted[word])]):
         raise Failure("the build failed")
     os.sched_setaffinity(0, LOAD_CPUS)
 
@@ -52,7 +53,7 @@ def main() -> int:
         signal.signal(number, signal.default_int_handler)
     try:
         prepare(options)
-        print(describe_machine())
+        print(describe_machine(options.debian_13))
         with tempfile.TemporaryDirectory(prefix="ringway-bench-") as name:
             faults = run(options, Path(name))
     except Failure as failure:

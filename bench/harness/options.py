@@ -2,14 +2,16 @@
 
 import argparse
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 
 from . import affinity, faults, prompts
-from .proxies import Proxy, Ringway
-from .rows import ROWS
+from .machine import Failure
+from .proxies import MAX_CONNECTIONS, Proxy, Relay, Ringway
+from .rows import ROWS, Row, vary
 
 
 # The benchmarks other than speed: their rows' names and titles, and their proxies.
@@ -33,17 +35,23 @@ class Options:
     perf: bool
     markdown: bool
     trace: Path | None
+    debian_13: bool
+    ringway_13: Path | None
+    speed_rows: list[Row]  # With the loads that were asked for.
 
     def choose(self, proxies: Sequence[Proxy]) -> list[Proxy]:
-        """Those that were asked for, each ringway followed by the build that it is compared with."""
+        """Those that were asked for, each followed by its other builds."""
         chosen: list[Proxy] = []
         for proxy in (proxy for proxy in proxies if proxy.name in self.proxies):
-            if not isinstance(proxy, Ringway):
-                chosen.append(proxy)
-                continue
-            chosen.append(replace(proxy, program=self.ringway or proxy.program))
-            if self.compare:
+            if isinstance(proxy, Ringway):
+                proxy = replace(proxy, program=self.ringway or proxy.program)
+            chosen.append(proxy)
+            if isinstance(proxy, Ringway) and self.compare:
                 chosen.append(replace(proxy, name=f"{proxy.name}-other", program=self.compare))
+            if isinstance(proxy, Ringway) and self.ringway_13:
+                proxy = replace(proxy, program=self.ringway_13)
+            if self.debian_13 and not isinstance(proxy, Relay):
+                chosen.append(replace(proxy, name=f"{proxy.name}-13", debian_13=True))
         return chosen
 
 
@@ -51,6 +59,15 @@ def program(text: str) -> Path:
     if not os.path.isfile(text) or not os.access(text, os.X_OK):
         raise argparse.ArgumentTypeError(f"{text} is not a program")
     return Path(text).resolve()
+
+
+def numbers(least: float, most: float, whole: bool = True) -> Callable[[str], list[float]]:
+    def number_list(text: str) -> list[float]:
+        values: list[float] = [int(word) if whole else float(word) for word in text.split(",")]
+        if not all(least <= value <= most for value in values):
+            raise argparse.ArgumentTypeError(f"each must be from {least} to {most}")
+        return values
+    return number_list
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -72,6 +89,14 @@ def make_parser() -> argparse.ArgumentParser:
     add("--seconds", type=float, default=1.3, metavar="S", help="measured per trial; default: %(default)s")
     add("--ringway", type=program, metavar="PROGRAM", help="measure this, and do not build ringway")
     add("--compare", type=program, metavar="PROGRAM", help="run this second build beside each ringway")
+    add("--debian-13", action="store_true", help="also run Debian 13's peers, and ringway on its libraries")
+    add("--ringway-13", type=program, metavar="PROGRAM", help="a build to run there; implies --debian-13")
+    add("--connections", type=numbers(1, MAX_CONNECTIONS * 2 // 3), metavar="N,...",
+        help="run each speed row with each of these numbers of connections")
+    add("--delay", type=numbers(0, 500, whole=False), metavar="MS,...",
+        help="and with backends that take this long to answer")
+    add("--rate", type=numbers(1, 1_000_000), metavar="N,...",
+        help="and with this many requests a second, arriving at random")
     add("--own-generator", action="store_true", help="use the cheaper built-in generator in place of wrk")
     add("--perf", action="store_true", help="after each row, profile ringway in one more trial")
     add("--trace", type=Path, metavar="FILE",
@@ -104,7 +129,14 @@ def parse_options() -> Options:
         parser.error("--rounds must be at least 1, and --seconds from 0.1 to 600")
     if given.trace and not given.trace.is_file():
         parser.error(f"{given.trace} is not a file")
-    if study and given.perf:
-        parser.error("--perf is for the speed rows")
+    loads = given.connections, given.delay, given.rate
+    if study and (given.perf or any(loads)):
+        parser.error("--perf, --connections, --delay and --rate are for the speed rows")
+    try:
+        speed_rows = [vary(row, *load) for row in ROWS if row.name in rows and not study
+                      for load in product(*(values or [None] for values in loads))]
+    except Failure as failure:
+        parser.error(str(failure))
     return Options(given.benchmark, rows, proxies, rounds, given.seconds, given.ringway, given.compare,
-                   given.own_generator, given.perf, given.markdown, given.trace)
+                   given.own_generator, given.perf, given.markdown, given.trace,
+                   given.debian_13 or bool(given.ringway_13), given.ringway_13, speed_rows)

@@ -4,10 +4,11 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .certificate import certificate
+from .debian13 import on_debian_13
 from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program
 from .traffic import (
     KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, SERVER_NAME, TLS_CIPHER, TLS_GROUP, Traffic, regexes, route,
@@ -40,6 +41,7 @@ def when(condition: object, text: str) -> str:
 @dataclass(frozen=True)
 class Proxy(ABC):
     name: str
+    debian_13: bool = field(default=False, kw_only=True)  # Runs on that release's libraries.
 
     @abstractmethod
     def command(self, job: Job) -> list[object]:
@@ -50,7 +52,8 @@ class Proxy(ABC):
         self, folder: Path, traffic: Traffic, backend_ports: list[int], cpus: frozenset[int] = PROXY_CPUS
     ) -> Iterator[tuple[Process, Job]]:
         job = Job(folder, traffic, backend_ports, *free_ports(2))
-        with Process(self.command(job), cpus) as process:
+        command = self.command(job)
+        with Process(on_debian_13(command) if self.debian_13 else command, cpus) as process:
             process.wait_until(lambda: is_listening(job.port), "listen")
             try:
                 yield process, job
@@ -256,9 +259,9 @@ class Nginx(Proxy):
                           "  proxy_set_header X-Tenant $host/$http_x_user_id;", "  add_header X-Path $uri;"],
         }.get(traffic.rule, [])
 
-    @staticmethod
-    def _servers(job: Job) -> Iterator[str]:
+    def _servers(self, job: Job) -> Iterator[str]:
         traffic = job.traffic
+        http2 = "; http2 on" if self.debian_13 else "http2"
         action = f"proxy_pass {'https' if traffic.backend_tls else 'http'}://web;"
         if traffic.backend_http2:  # Its only way to speak HTTP/2 to a backend, and it takes any request.
             action = "grpc_pass grpc://web;"
@@ -266,7 +269,7 @@ class Nginx(Proxy):
             action = f"return 200 {'x' * traffic.body};"
         yield (
             f"  server {{ listen {HOST}:{job.port} default_server backlog=4096 "
-            f"{when(traffic.tls, 'ssl')} {when(traffic.is_http2, 'http2')};\n"
+            f"{when(traffic.tls, 'ssl')} {when(traffic.is_http2, http2)};\n"
             + "".join(f"    location ~ {regex} {{ {action} }}\n" for regex in regexes(traffic))
             + f"    location / {{ {'return 404;' if traffic.routes or regexes(traffic) else action} }} }}"
         )

@@ -2,11 +2,13 @@
 
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
+from .debian13 import on_debian_13
 from .machine import ALL_CPUS, run
+from .proxies import Ringway
 from .rows import Row
 from .table import Table
 from .trials import Result
@@ -34,17 +36,19 @@ COLUMNS = {
 }
 
 
-def describe_machine() -> str:
+def describe_machine(with_debian_13: bool = False) -> str:
+    def versions(launch: Callable[[Sequence[object]], Sequence[object]]) -> str:
+        haproxy = run(launch(["haproxy", "-vv"]))
+        openssl = re.search(r"Running on OpenSSL version : (\S+ \S+)", haproxy)
+        nginx = run(launch(["nginx", "-v"])).split()[2].replace("/", " ")
+        return f"HAProxy {haproxy.split()[2]}, {nginx}, {openssl[1] if openssl else 'no OpenSSL'}"
+
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    versions = [
-        f"HAProxy {run(['haproxy', '-v']).split()[2]}",
-        run(["nginx", "-v"]).split()[2].replace("/", " "),
-        " ".join(run(["openssl", "version"]).split()[:2]),
-    ]
+    peers = versions(list) + (f"; Debian 13's {versions(on_debian_13)}" if with_debian_13 else "")
     processor = model[1] if model else platform.machine()
     congestion = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
     system = f"Linux {platform.release()} with TCP {congestion}"
-    return f"{processor}, {len(ALL_CPUS)} CPUs, {system}; {', '.join(versions)}"
+    return f"{processor}, {len(ALL_CPUS)} CPUs, {system}; {peers}"
 
 
 def middle(results: Sequence[Result], figure: str) -> float | None:
@@ -69,7 +73,7 @@ class Report:
         """Rows that follow each other share a table while they have the same figures."""
         if figures not in self._tables:
             headings = [COLUMNS[figure][0] for figure in figures]
-            headings += ["errors", "ratio", "    range", "     to"]
+            headings += ["errors", "ratio", "    range", "        to"]
             headings += ["to relay"] * ("cpu_us" in figures) + ["to other"] * self._compares_builds
             self._tables = {figures: Table(self._labels, headings, self._markdown)}
         return self._tables[figures]
@@ -77,7 +81,9 @@ class Report:
     def add(self, row: Row, rounds: Rounds) -> None:
         found = {figure for results in rounds.values() for result in results for figure in result.figures}
         figures = tuple(figure for figure in COLUMNS if figure in found | {row.cost})
-        costs = {proxy.name: middle(rounds.get(proxy.name, []), row.cost) for proxy in row.references}
+        references = [proxy.name + suffix for proxy in row.references
+                      for suffix in (("",) if isinstance(proxy, Ringway) else ("", "-13"))]
+        costs = {name: middle(rounds.get(name, []), row.cost) for name in references}
         best = min((name for name in costs if costs[name]), key=lambda name: costs[name] or 0, default="")
 
         def against(other: str, name: str) -> list[float]:

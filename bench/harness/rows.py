@@ -1,10 +1,10 @@
 """The rows of the benchmark."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .generators import Generator, H2load, Own, Wrk
-from .machine import LOAD_CPUS, PROXY_CPUS
+from .machine import LOAD_CPUS, PROXY_CPUS, Failure
 from .proxies import PEERS, RELAY, RINGWAY, HAProxy, Nginx, Proxy, Ringway
 from .traffic import EVENT_SIZE, KIB, MIB, Traffic
 from .trials import (
@@ -52,7 +52,7 @@ ROWS = (
         BALANCERS, H2load),
     Row("http2-1m", "1 MiB responses over HTTP/2 and TLS, 16 connections of one stream",
         Traffic("http2", tls=True, connections=16, body=MIB), BALANCERS, H2load),
-    Row("backend-tls", "TLS to the backends", Traffic(backend_tls=True), BALANCERS),
+    Row("backend-tls", "TLS to the backends", Traffic(backend_tls=True), BALANCERS, Own),
     Row("backend-http2", "HTTP/1.1 clients and HTTP/2 backends", Traffic(backend_http2=True), BALANCERS),
     Row("reconnect", "a new connection per request, 64 at once",
         Traffic(connections=64, reconnect=True), BALANCERS),
@@ -106,3 +106,21 @@ ROWS = (
     Row("probes", "no traffic, and a probe of 10,000 backends every second", Traffic(backends=10_000),
         PROBERS, measure=measure_probing, cost="probing_percent"),
 )
+
+
+def vary(row: Row, connections: int | None, delay_ms: float | None, rate: int | None) -> Row:
+    """The row under another load, which its name then tells. None leaves a figure as it is."""
+    if connections is not None:
+        row = replace(row, name=f"{row.name} c={connections}",
+                      traffic=replace(row.traffic, connections=connections))
+    if delay_ms is not None:
+        if row.traffic.backend_http2 or row.traffic.protocol in ("websocket", "events"):
+            raise Failure(f"the backends of {row.name} cannot delay their answers")
+        row = replace(row, name=f"{row.name} {delay_ms:g}ms",
+                      traffic=replace(row.traffic, delay_us=round(1000 * delay_ms)))
+    if rate is not None:
+        if row.traffic.is_http2 or row.traffic.events or row.measure is not measure_load:
+            raise Failure(f"{row.name} cannot run at a set rate")
+        row = replace(row, name=f"{row.name} {rate}/s", generator=Own, at_half_rate=False,
+                      traffic=replace(row.traffic, rate=rate, poisson=True))
+    return row

@@ -11,7 +11,7 @@ from .machine import TOP, Failure, run
 from .options import Options
 from .proxies import PEERS, Proxy, Ringway
 from .report import Report, Rounds
-from .rows import ROWS, Row
+from .rows import Row
 from .trials import Result, Trial, measure_load
 
 PROFILES = TOP / "build-bench" / "profiles"
@@ -71,10 +71,9 @@ def profile(row: Row, proxy: Proxy, options: Options, folder: Path) -> list[str]
 def run_speed(options: Options, folder: Path) -> list[str]:
     """Returns the faults."""
     print(f"Medians of {options.rounds} rounds of {options.seconds:g} s. A ratio above 1 is better.")
-    rows = [row for row in ROWS if row.name in options.rows]
-    report = Report(options.markdown, options.compare is not None, rows)
+    report = Report(options.markdown, options.compare is not None, options.speed_rows)
     faults = []
-    for row in rows:
+    for row in options.speed_rows:
         proxies = options.choose(row.proxies)
         if not proxies:
             continue

@@ -1,5 +1,6 @@
 """One proxy, freshly started, under one row's traffic."""
 
+import math
 import signal
 import socket
 import ssl
@@ -102,7 +103,8 @@ def traffic_faults(trial: Trial, backends: Backends, window: dict[str, float]) -
     if traffic.reconnect and window["accepted"] < window["requests"] - traffic.connections:
         yield "some requests had no connection of their own"
     rate = EVENT_RATE if traffic.events else traffic.rate
-    if window["requests"] < 0.98 * rate * window["seconds"] - 1:
+    due = rate * window["seconds"]
+    if window["requests"] < 0.98 * due - 4 * math.sqrt(due) * traffic.poisson:
         yield f"it did not keep up with {rate} requests a second"
     if isinstance(trial.proxy, Ringway) and trial.proxy.access_log:
         lines = (trial.folder / "access.log").read_bytes().count(b"\n")
