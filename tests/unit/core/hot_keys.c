@@ -1,34 +1,19 @@
-#include <uv.h>
-
-#include "base/deadline.h"
 #include "pool/hot_keys.h"
+#include "clock.h"
 #include "suite.h"
-
-static uint64_t now_us = 1000000000;
-
-/* These stand in for libuv's, so that the test moves the clock and the sampling is seeded. */
-uint64_t uv_hrtime(void) {
-    return now_us * 1000;
-}
-
-int uv_random(uv_loop_t *loop, uv_random_t *req, void *buf, size_t buflen, unsigned flags, uv_random_cb cb) {
-    memset(buf, 1, buflen);
-    return 0;
-}
 
 /* 50,000 requests a second: `heavy` has three in ten, "warm" one, and the rest never repeat. */
 static size_t send_traffic(struct hot_keys *keys, struct hot_key_sampler *sampler, int seconds,
                            struct slice heavy) {
     size_t samples = 0;
     for (int i = 0; i < seconds * 50000; i++) {
-        now_us += 20;
+        pass_time_us(20);
         if (!hot_keys_want(sampler))
             continue;
         char digits[DECIMAL_MAX];
         struct slice key = i % 10 < 3    ? heavy
                            : i % 10 == 3 ? SLICE("warm")
                                          : slice_between(digits, put_decimal(digits, now_us));
-        clock_forget();
         hot_keys_add(keys, sampler, key, true, 1);
         samples++;
     }
@@ -49,8 +34,7 @@ START_TEST(few_samples_find_the_heavy_keys_of_the_last_minute) {
     ck_assert_double_eq_tol(top[1].share, 0.1, 0.02);
     ck_assert_double_lt(top[2].share, 0.005);
 
-    now_us += 61000000;
-    clock_forget();
+    pass_time(61000);
     ck_assert_uint_eq(hot_keys_top(&keys, top, 3), 0);
     hot_keys_clear(&keys);
 }

@@ -41,15 +41,15 @@ static bool chance(double probability) {
 }
 
 static void schedule(struct request *request, uint64_t at_ms) {
-    struct request **slot = &due[(LARGER(at_ms, now_ms + STEP_MS) + STEP_MS - 1) / STEP_MS % SLOTS];
+    struct request **slot = &due[(LARGER(at_ms, clock_now_ms() + STEP_MS) + STEP_MS - 1) / STEP_MS % SLOTS];
     request->next = *slot;
     *slot = request;
 }
 
 static void end_what_is_due(struct result *result) {
-    for (struct request *request, **slot = &due[now_ms / STEP_MS % SLOTS]; (request = *slot);) {
+    for (struct request *request, **slot = &due[clock_now_ms() / STEP_MS % SLOTS]; (request = *slot);) {
         *slot = request->next;
-        if (now_ms < request->sent_ms + request->fate.takes_ms) {
+        if (clock_now_ms() < request->sent_ms + request->fate.takes_ms) {
             ticket_note_lateness(&request->ticket, request->sent_ms);
             schedule(request, request->sent_ms + request->fate.takes_ms);
             continue;
@@ -70,8 +70,8 @@ static void send_request(struct simulation *simulation, const struct scenario *s
     if (pool_acquire(simulation->pool, &demand, &request->ticket) != ADMITTED)
         ck_abort_msg("refused: %s", request->ticket.refusal);
     request->fate = scenario->fate(index_of(simulation, &request->ticket), key, second);
-    request->sent_ms = now_ms;
-    schedule(request, now_ms + SMALLER(request->fate.takes_ms, LATE_MS));
+    request->sent_ms = clock_now_ms();
+    schedule(request, clock_now_ms() + SMALLER(request->fate.takes_ms, LATE_MS));
 }
 
 static void on_change(struct outliers *outliers, struct backend *backend, const char *news) {
@@ -106,7 +106,7 @@ static struct result run(const struct scenario *scenario) {
             next_ms -= log(1 - erand48(seed)) * 1000 / scenario->rate;
         }
         if (ms % OUTLIERS_REVIEW_MS == 0 && simulation.pool->collects_evidence) {
-            outliers_review(&outliers, now_ms);
+            outliers_review(&outliers, clock_now_ms());
             take_stock(&outliers, ms, &result);
         }
     }

@@ -2,31 +2,13 @@
 #pragma once
 
 #include <stdio.h>
-#include <uv.h>
 
 #include "base/buffer.h"
-#include "base/deadline.h"
+#include "clock.h"
 #include "config/faults.h"
 #include "health/load_shares.h"
 #include "pool/admission.h"
 #include "suite.h"
-
-static uint64_t now_ms = 1000000;
-
-/* These stand in for libuv's, so that the test moves the clock and ringway's own dice are seeded. */
-uint64_t uv_hrtime(void) {
-    return now_ms * 1000000;
-}
-
-int uv_random(uv_loop_t *loop, uv_random_t *req, void *buf, size_t buflen, unsigned flags, uv_random_cb cb) {
-    memset(buf, 1, buflen);
-    return 0;
-}
-
-static inline void pass_time(uint64_t ms) {
-    now_ms += ms;
-    clock_forget();
-}
 
 struct simulation {
     struct config *config;
