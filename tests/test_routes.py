@@ -219,6 +219,13 @@ def test_sources(lab, source, target, fields, expected):
     assert proxy.get(target, fields).text == f"<{expected}> ${{x}} {proxy.port}"
 
 
+def test_each_connection_has_its_own_listeners_port(lab, io):
+    ports = lab.port(), lab.port()
+    proxy = lab.start({"listen": [*map(lab.listener, ports)], "routes": [{"respond": {"body": "${port}"}}]})
+    clients = [proxy.client(port=port) for port in ports]
+    assert [int(client.get().text) for client in 2 * clients] == [*ports, *ports]
+
+
 @pytest.mark.parametrize("when, passes, fails", [
     ({"query:debug": True}, "/?debug", "/?debugs"), ({"query:debug": False}, "/", "/?debug="),
     ({"query:a": ["x y", 7]}, "/?a=7", "/?a=x"), ({"query:a": {"not": ["x", "y"]}}, "/", "/?a=y"),

@@ -45,14 +45,14 @@ struct ip {
 
 struct cidr {
     struct ip base;
-    unsigned prefix_bits; /* Of all 128. */
+    unsigned prefix_bits; /* Out of 128, also for IPv4. */
 };
 
 struct ip ip_from_v4(const void *four_bytes);
 struct ip ip_from_socket(const union socket_address *socket);
 bool ip_parse(struct ip *ip, struct slice text);
 bool ip_is_v4(const struct ip *ip);
-/* With all later bits zero. */
+/* The address with all but its first bits set to zero. */
 struct ip ip_first_bits(const struct ip *ip, unsigned count);
 bool ip_is_loopback(const struct ip *ip);
 /* Needs IP_TEXT_SIZE bytes. A mapped address is written as IPv4. */

@@ -4,12 +4,11 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-/* The workers are threads 0 to thread_count - 2, and the control thread is the last. Set before any starts.
- */
+/* The workers are threads 0 to thread_count - 2, and the control thread is the last. Set at the start. */
 extern unsigned thread_count;
 extern _Thread_local unsigned thread_index;
 
-/* Has one writer, and so needs no locked instruction. */
+/* Only one thread writes each counter, so adding needs no locked instruction. */
 typedef atomic_uint_least64_t counter;
 
 static inline uint64_t counter_read(const counter *count) {

@@ -30,7 +30,7 @@ static inline bool deadline_is_set(const struct deadline *deadline) {
 }
 
 /* For the loop. */
-void clock_forget(void); /* Before it sleeps. */
+void clock_forget(void); /* Drops the cached time. Call it before sleeping. */
 void deadlines_init(void);
 void deadlines_run(void);
 uint64_t deadlines_next_ms(void); /* When deadlines_run() next has work, or UINT64_MAX. */

@@ -1,4 +1,4 @@
-/* Hashes that tell whether something has changed. Each adds to an earlier digest, and takes NULL. */
+/* Hashes that tell whether something has changed. Each mixes its input, which may be NULL, into `digest`. */
 #pragma once
 
 #include <stdint.h>

@@ -13,7 +13,7 @@ json_t *bytes_json(struct slice bytes);
 /* The same, and null for NULL. */
 json_t *text_json(const char *text);
 
-/* These take over the value. The last leaves the object open, so that more members can follow. */
+/* These free the value. append_open_json() omits the closing brace, so that more members can follow. */
 void append_json(struct buffer *out, json_t *value);
 void append_indented_json(struct buffer *out, json_t *value);
 void append_open_json(struct buffer *out, json_t *object);

@@ -7,5 +7,5 @@
 const char *line_problem(struct slice line);
 
 /* Returns the line without its padding, to be released with free(). Or returns NULL, and sets `*problem` to
- * words that never quote the file. Only with `may_wait` does it wait for the writer of a pipe. */
+ * a message that never quotes the contents. If the file is a pipe, it blocks only with `may_wait`. */
 char *line_file_read(const char *path, bool may_wait, const char **problem);

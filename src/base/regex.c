@@ -11,7 +11,7 @@
 #include "base/buffer.h"
 
 enum {
-    QUICK_WORK = 1 << 20, /* The most bytes that a match without reports may look at. */
+    QUICK_WORK = 1 << 20, /* The most bytes that a match may scan without counting its steps. */
     QUICK_STEPS_MIN = 16,
     REQUEST_WORK = 1 << 18, /* Steps, for all matches of one request: a few milliseconds. */
     BYTES_PER_STEP = 16,
@@ -54,8 +54,8 @@ static uint32_t info(const pcre2_code *code, uint32_t what) {
     return value;
 }
 
-/* Whether the "^" that it starts with holds for all of the pattern, and not for one alternative. If so, a
- * byte in its place is the only one that a match can start with. */
+/* Whether the leading "^" anchors the whole pattern, unlike in "^a|b". To find out, this puts a marker byte
+ * in its place, and asks PCRE2 whether every match must start with that byte. */
 static bool has_one_start(struct slice pattern) {
     struct buffer marked = {0};
     buffer_format(&marked, "\1%.*s", SLICE_FORMAT(slice_after(pattern, 1)));
@@ -85,7 +85,8 @@ static size_t find_prefix(char *prefix, struct slice pattern) {
     return is_last_certain || !length ? length : length - 1;
 }
 
-/* As in "\.php$". A pattern has none if it has anything that could change what its last letters mean. */
+/* The letters that every match ends with, such as "php" in "\.php$". Empty if the pattern has alternatives,
+ * options or quoting, which could change their meaning. */
 static struct slice find_suffix(struct slice pattern) {
     for (size_t i = 0; i + 1 < pattern.length; i++) {
         struct slice rest = slice_after(pattern, i);

@@ -12,8 +12,8 @@ struct regex_error {
     size_t offset;
 };
 
-/* Adds one to the front of a list, which starts as NULL. Returns false for a bad pattern. `pattern` is not
- * empty, and must outlive it. */
+/* Compiles a regex onto the front of a list, which starts as NULL. Returns false for a bad pattern. `pattern`
+ * is not empty, and must outlive it. */
 bool regex_add(struct regex **list, struct slice pattern, struct regex_error *error);
 void regex_free_list(struct regex *list);
 /* "jit" if the whole list runs as machine code, otherwise "interpreter"; NULL for an empty one. */
@@ -28,10 +28,10 @@ struct slice regex_prefix(const struct regex *regex);
 
 enum regex_result { REGEX_DIFFERS, REGEX_MATCHES, REGEX_GAVE_UP };
 
-/* What one request has had matched. It starts zeroed. */
+/* The matching work that one request has used so far. It starts zeroed. */
 struct regex_work {
     uint32_t steps;
-    bool counts_all; /* Also the steps of matches that are known to be short, which makes those slower. */
+    bool counts_all; /* Count even matches that are known to be short. That slows them. */
 };
 
 /* Gives up when the work passes a limit. */
@@ -43,7 +43,7 @@ struct regex_span {
     bool is_set;
 };
 
-/* Of this thread's last match. Group 0 is all of it. */
+/* A group of this thread's last match. Group 0 is all of it. */
 struct regex_span regex_last_group(unsigned number);
 /* Frees what the thread keeps for matching. */
 void regex_close_thread(void);

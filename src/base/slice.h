@@ -111,7 +111,7 @@ static inline char *put_lower(char *out, struct slice text) {
     return out;
 }
 
-/* The byte that `text` starts with an escape for, such as "%2F", or -1. */
+/* If `text` starts with an escape such as "%2F", the byte that it stands for; otherwise -1. */
 static inline int percent_escape(struct slice text) {
     int byte = 0;
     if (text.length < 3 || text.data[0] != '%')

@@ -16,7 +16,7 @@ struct writer {
     pthread_t thread;
     atomic_uint_least64_t dropped;
     const char *name;
-    int fd;    /* The thread's alone. */
+    int fd;    /* Used only by the writer's thread. */
     bool torn; /* The file ends in half a line. */
 
     pthread_mutex_t lock;
@@ -31,7 +31,7 @@ static void count_dropped(struct writer *writer, struct slice lines) {
         writer->dropped++;
 }
 
-/* Returns what could not be written. A reader that has stalled is given up on when there is a new file. */
+/* Returns what could not be written. It gives up on a stalled reader once there is a new file. */
 static struct slice write_all(struct writer *writer, struct slice text) {
     while (text.length) {
         ssize_t written = write(writer->fd, text.data, text.length);
@@ -138,7 +138,7 @@ void writer_close(struct writer *writer) {
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec++;
     if (pthread_timedjoin_np(writer->thread, NULL, &limit) != 0) {
-        pthread_detach(writer->thread); /* It is stuck in a write, and keeps the writer. */
+        pthread_detach(writer->thread); /* It is stuck in a write, so the writer cannot be freed. */
         return;
     }
     close(writer->fd);

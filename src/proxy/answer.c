@@ -24,8 +24,8 @@ static const struct page *find_page(const page_list *pages, unsigned status) {
     return NULL;
 }
 
-/* Ends a call with a status: in the response's head, or in trailers if that has gone. The log and the metrics
- * have the HTTP status that it stands for. */
+/* Sends a grpc-status: in the response's head, or in trailers if the head has been sent. The log and the
+ * metrics get the HTTP status that it stands for. */
 static void send_grpc_error(struct exchange *exchange, unsigned status, const char *detail) {
     enum grpc_status code = exchange->grpc_status ? exchange->grpc_status : grpc_status_for_error(status);
     if (exchange->deadline_us && clock_now_us() >= exchange->deadline_us)

@@ -9,7 +9,7 @@
 #include "base/deadline.h"
 
 enum {
-    BELIEVED_FROM = 8, /* A declared length is believed once one part in this many has come. */
+    BELIEVED_FROM = 8, /* The whole Content-Length is allocated once an eighth of it has arrived. */
     SPARE_MAX = 512 * KIB,
     BURST = 8 * MIB,
     TRIM_MS = 3000,
@@ -18,7 +18,7 @@ enum {
 static _Thread_local struct {
     char *spare; /* A mapping that is kept for the next body, to save its page faults. */
     size_t spare_capacity;
-    size_t used, peak; /* By this thread's bodies. The peak is since the last trim. */
+    size_t used, peak; /* Bytes in this thread's bodies: now, and the most since the last trim. */
     struct deadline trim;
 } self;
 

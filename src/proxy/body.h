@@ -9,11 +9,11 @@
 
 enum { REPLAY_BODY_MAX = 64 * KIB };
 
-/* A zeroed one is empty, and is kept. */
+/* Starts zeroed. */
 struct request_body {
     char *memory;
-    size_t capacity, held; /* It holds the last `held` bytes that have come. */
-    uint64_t length;       /* All that has come. */
+    size_t capacity, held; /* `memory` has the last `held` bytes received. */
+    uint64_t length;       /* Bytes received so far. */
     uint64_t expected;     /* Its Content-Length, or 0. */
     struct head *trailers;
     bool ended;
@@ -22,9 +22,9 @@ struct request_body {
 
 /* Adds to what is held. Returns false, having done nothing, if the budget has no room. */
 bool body_hold(struct request_body *body, struct slice data);
-/* The same for data that flow control has already let in, and that so cannot be refused. */
+/* The same, but overdraws the budget. For data that flow control has already let in. */
 void body_hold_anyway(struct request_body *body, struct slice data);
-/* Counts bytes that were sent on at once. All before them must have been sent too. */
+/* Counts bytes that were forwarded without being held, and drops the held ones, which must have been sent. */
 void body_pass(struct request_body *body, size_t length);
 void body_end(struct request_body *body, struct fields trailers);
 

@@ -2,7 +2,7 @@
 
 #include <stdatomic.h>
 
-enum { RESERVED_FOR_SMALL = 8 }; /* One part in this many. */
+enum { RESERVED_FOR_SMALL = 8 }; /* An eighth of the budget. */
 
 static atomic_uint_least64_t limit, used;
 

@@ -1,4 +1,5 @@
-/* The memory that all threads together may use for request bodies, and for what is made of them. */
+/* The memory that all threads together may use for request bodies, and for the keys and texts taken
+ * from them: the `body_memory` option. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,14 +12,14 @@ enum { SMALL_BODY_MAX = 64 * KIB };
 void body_budget_set(uint64_t bytes);
 uint64_t body_budget_used(void);
 
-/* What a piece of memory of this size counts as. One no larger than a head is free. */
+/* What an allocation of this size is charged. Small ones are free, so most requests cost nothing. */
 static inline size_t body_budget_cost(size_t size) {
     return size > 4 * KIB ? size : 0;
 }
 
-/* Whether a piece of this size could be had now. */
+/* Whether an allocation of this size would fit now. It reserves nothing. */
 bool body_budget_admits(uint64_t size);
-/* Charges for a piece that grows from one size to another. Returns false, unless `may_overdraw`, if there is
- * no room. A part of the budget is kept for small pieces. */
+/* Charges for an allocation that grows. Returns false if there is no room, unless `may_overdraw`. Part of the
+ * budget is reserved for allocations of up to SMALL_BODY_MAX. */
 bool body_budget_grow(size_t from, size_t to, bool may_overdraw);
 void body_budget_shrink(size_t from, size_t to);

@@ -9,11 +9,11 @@
 
 enum { ON_THE_SPOT_MAX = 256 * KIB };
 
-/* It owns all that the helper reads, since its exchange may end meanwhile. */
+/* A job owns everything that the helper thread reads, since its exchange may end meanwhile. */
 struct plan_job {
     struct list link; /* In the thread's list, until it starts. */
     uv_work_t work;
-    struct exchange *exchange; /* NULL once that has ended. */
+    struct exchange *exchange; /* NULL if the exchange has ended. */
     struct routing_lease *lease;
     struct head *request;
     struct origin origin;

@@ -7,12 +7,13 @@ enum { FOLLOWERS_AT_ONCE = 32, HELD_RESPONSE_MAX = 64 * KIB, WITHOUT_CLIENT_MAX 
 
 struct broadcast {
     struct attempt *owner;
-    const struct attempt_events *owner_events; /* Those that it had, and gets back. */
+    const struct attempt_events
+        *owner_events; /* The owner's handlers, restored when its response is relayed. */
     struct head *head, *trailers;
     struct buffer body;
 
     struct roster *roster;
-    size_t next, followers; /* The next of the roster's entries, and the attempts that are open. */
+    size_t next, followers; /* The next roster entry to ask; open attempts other than the owner's. */
     const char *failure;    /* The first, or NULL. */
     bool has_timed_out;
 };
@@ -25,7 +26,7 @@ bool exchange_is_broadcast(const struct exchange *exchange) {
     return false;
 }
 
-/* Caches give these for an object that they do not hold. */
+/* The purge worked, or the cache did not have the object. */
 static bool holds_no_copy(unsigned status) {
     return status < 300 || status == 404 || status == 410 || status == 412;
 }
@@ -60,7 +61,7 @@ static void note_failure(struct broadcast *broadcast, const struct failure *fail
     broadcast->failure = broadcast->failure ? broadcast->failure : failure->detail;
 }
 
-/* A whole response is still good if its connection ends. */
+/* A connection that ends after the whole response has arrived is no failure. */
 static void on_owner_failure(struct attempt *owner, const struct failure *failure) {
     if (owner->state != ATTEMPT_DONE)
         note_failure(owner->exchange->broadcast, failure);
@@ -120,7 +121,7 @@ static void end_follower(struct attempt *follower) {
                      "not every backend has confirmed it, so a copy may remain");
 }
 
-/* Where the owner failed, the client learns of trouble from that. */
+/* A follower's error counts only if the owner succeeded. Otherwise the client gets the owner's own error. */
 static void on_follower_head(struct attempt *follower, const struct head *response) {
     struct broadcast *broadcast = follower->exchange->broadcast;
     if (head_is_interim(response) || holds_no_copy(response->status) ||
@@ -131,7 +132,7 @@ static void on_follower_head(struct attempt *follower, const struct head *respon
     note_failure(broadcast, &(struct failure){.cause = CAUSE_REFUSED, .detail = detail});
 }
 
-/* The body is read only so that the connection can serve again. */
+/* The body is read only so that the connection can be reused. */
 static void on_follower_data(struct attempt *follower, struct slice data, size_t length) {
     follower->drained += length;
     if (follower->drained > HELD_RESPONSE_MAX)

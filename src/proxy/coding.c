@@ -4,6 +4,7 @@
 #include <zlib.h>
 
 #include "proxy/body_budget.h"
+#include "route/view.h"
 
 enum { LAYERS_MAX = 2, GZIP_OR_ZLIB = MAX_WBITS + 32, RAW_DEFLATE = -MAX_WBITS, FIRST_ROOM = 4 * KIB };
 
@@ -16,7 +17,8 @@ void decoded_free(struct decoded *decoded) {
     free_charged(&decoded->memory);
 }
 
-/* One byte past the limit would need twice the memory, so the end is awaited with no room to write. */
+/* Doubles a full buffer, unless it has reached the limit. inflate() is then called with no room to write,
+ * which is enough for it to report the end of a body that fits exactly. */
 static enum decoding make_room(struct buffer *out, size_t limit) {
     size_t length = buffer_length(out), capacity = LARGER(2 * length, FIRST_ROOM);
     if (length < out->capacity || length >= limit)
@@ -62,7 +64,7 @@ static size_t count_layers(const struct head *request) {
     return layers;
 }
 
-/* Some clients mean by "deflate" the bare format, without zlib's wrapping. */
+/* Some clients send raw deflate data, without zlib's header, so that format is tried second. */
 enum decoding decode_body(struct decoded *decoded, const struct head *request, struct slice body,
                           size_t limit) {
     *decoded = (struct decoded){.text = body};
@@ -72,6 +74,10 @@ enum decoding decode_body(struct decoded *decoded, const struct head *request, s
         enum decoding result = inflate_all(&inner, decoded->text, GZIP_OR_ZLIB, limit);
         if (result == DECODED && !inner.block)
             result = inflate_all(&inner, decoded->text, RAW_DEFLATE, limit);
+        if (result == DECODING_TOO_LARGE && limit == JSON_BODY_MAX) {
+            decoded->text = SLICE_EMPTY;
+            return DECODED;
+        }
         if (!inner.block)
             return result;
         decoded_free(decoded);

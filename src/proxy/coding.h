@@ -1,4 +1,5 @@
-/* Undoes a request's Content-Encoding, for its key alone. Any thread may use it. */
+/* Inflates a compressed request body so that json: sources can read it. The backend still gets the original.
+ * Any thread may call this. */
 #pragma once
 
 #include "base/buffer.h"
@@ -11,7 +12,8 @@ struct decoded {
     struct buffer memory; /* Charged to the body budget. */
 };
 
-/* Call decoded_free() whatever the result. */
+/* A body that inflates past `limit` gives DECODING_TOO_LARGE, so that the caller can try a higher one. Past
+ * the highest, JSON_BODY_MAX, it counts as empty instead. Call decoded_free() whatever the result. */
 enum decoding decode_body(struct decoded *decoded, const struct head *request, struct slice body,
                           size_t limit);
 void decoded_free(struct decoded *decoded);

@@ -3,9 +3,10 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "io/tls.h"
+#include "proxy/client_notes.h"
 #include "route/rate_limit.h"
 
-/* While no attempt can send it, this much of a body is read, so that a small request's end is seen. */
+/* How much of a body is read before there is a backend to send it to. A small request is thus read whole. */
 enum { READ_AHEAD = 16 * KIB };
 
 static const char *const CLIENT_LEFT = "the client left";
@@ -57,7 +58,7 @@ static void place(struct exchange *exchange) {
     exchange_attempt(exchange);
 }
 
-/* Returns false if that has finished the exchange. */
+/* Binds the exchange to its pool. Returns false if that has finished the exchange. */
 static bool enter_pool(struct exchange *exchange) {
     const struct routing *routing = exchange->lease->routing;
     const struct destination *to = exchange->plan.destination;
@@ -85,16 +86,17 @@ static bool enter_pool(struct exchange *exchange) {
     return false;
 }
 
-/* Both return false if they have refused the request. */
+/* The plan has checked the declared length. This checks what really arrives, with `more` bytes to be added.
+ * Returns false if it has refused the request. */
 static bool admit_length(struct exchange *exchange, size_t more) {
-    const struct route_config *route = exchange->plan.route;
-    uint64_t largest = route ? route->max_body : exchange->lease->routing->config->largest_body;
-    if (!largest || exchange->body.length + more <= largest || exchange->phase == PHASE_TUNNEL)
+    if (exchange->phase == PHASE_TUNNEL ||
+        plan_allows_body(&exchange->plan, exchange->lease->routing->config, exchange->body.length + more))
         return true;
     exchange_give_up(exchange, 413, BODY_TOO_LARGE);
     return false;
 }
 
+/* Counts a request once, even if it is planned twice. Returns false if it has refused the request. */
 static bool admit_rate(struct exchange *exchange) {
     const struct plan *plan = &exchange->plan;
     if (!plan->rate_key || exchange->passed_limit)
@@ -106,7 +108,7 @@ static bool admit_rate(struct exchange *exchange) {
     return !wait_ns;
 }
 
-/* A client stops its upload after any other answer, but goes on after a success. */
+/* A client goes on uploading after a 2xx, so a route's own 2xx is sent only once the body has been read. */
 static bool must_discard_body(const struct exchange *exchange) {
     const struct route_config *route = exchange->plan.route;
     return route->action == ACTION_RESPOND && route->respond.status < 300 &&
@@ -147,26 +149,19 @@ static void read_request_fields(struct exchange *exchange, const struct head *re
     exchange->body.expected = request->body == BODY_SIZED ? request->body_length : 0;
     uint64_t timeout_us = request->accepts_trailers && is_grpc_call(request) ? grpc_read_timeout(request) : 0;
     exchange->deadline_us = timeout_us ? exchange->started_us + timeout_us : 0;
-    exchange->has_new_request_id = config->request_id && (!id || !id->value.length);
+    exchange->has_new_request_id = needs_new_request_id(config, id);
     if (exchange->has_new_request_id)
         put_hex(put_hex(exchange->new_request_id, random_number(), 16), random_number(), 16);
 }
 
-static uint16_t listener_port(const struct client *connection) {
-    union socket_address local = {0};
-    socklen_t length = sizeof local;
-    getsockname(connection->sock->fd, &local.any, &length);
-    return local.any.sa_family == AF_UNIX ? 0 : ntohs(local.v4.sin_port);
-}
-
-/* The plan comes first, so that the key's part of the ring is fetched while the head is copied. */
+/* Plans before copying the head, so that the CPU prefetches the key's part of the ring during the copy. */
 static void on_request_head(void *owner, const struct head *request) {
     struct exchange *exchange = owner;
     const struct routing *routing = exchange->lease->routing;
     bool may_await_body = request->body != BODY_NONE && request->body_length <= JSON_BODY_MAX;
     origin_find_client(&exchange->origin, request, routing->config);
     if (routing->config->reads_port)
-        exchange->origin.port = listener_port(exchange->connection);
+        exchange->origin.port = client_listener_port(exchange->connection);
     read_request_fields(exchange, request, routing->config);
     plan_make(&exchange->plan, routing->router, routing->config,
               &(struct request_facts){request, &exchange->origin, new_request_id(exchange),
@@ -188,7 +183,7 @@ void exchange_pace_upload(struct exchange *exchange) {
     if (pauses != exchange->upload_paused)
         stream_pause(exchange->client, pauses);
     exchange->upload_paused = pauses;
-    /* What is spliced is not kept, which matters only if it may be sent twice. */
+    /* Spliced bytes never reach our memory, so splice only a body that will not be needed for a retry. */
     if (attempt->stream && !body->ended && body->length && attempt->cursor == body->length &&
         (body->forgotten || !method_is_idempotent(exchange->request->method)))
         stream_allow_splice(exchange->client, attempt->stream);
@@ -267,7 +262,7 @@ static void on_half_closed(void *owner) {
     exchange->half_closed = true;
 }
 
-/* A client that merely leaves is not worth a warning. */
+/* A client that simply disconnects is not logged as a warning. */
 void exchange_on_client_failure(void *owner, const struct failure *failure) {
     struct exchange *exchange = owner;
     if (failure->cause == CAUSE_CLOSED && exchange->is_broadcast && broadcast_outlive_client(exchange)) {

@@ -3,7 +3,7 @@
  *   ARRIVING -> plan -> [COLLECTING the body -> plan] -> ATTEMPTING -> RESPONDING -> [TUNNEL] -> finish
  *                                                     -> [DISCARDING the body] -> answer -> finish
  *
- * A function that may finish the exchange, which frees it, is always the last thing that its caller does. */
+ * Finishing an exchange frees it, so a call that may finish it is the last thing that its caller does. */
 #pragma once
 
 #include "http/grpc.h"
@@ -13,7 +13,8 @@
 #include "proxy/proxy.h"
 #include "proxy/sign_in.h"
 
-enum { IDLE_MS = 1000 }; /* A backend that has said nothing for this long is late, or its response is idle. */
+/* After this much silence from the backend, a request is late, or a response that has begun is idle. */
+enum { IDLE_MS = 1000 };
 
 enum phase {
     PHASE_ARRIVING,
@@ -31,37 +32,41 @@ struct exchange {
 
     /* The client. */
     struct stream *client;
-    struct client *connection; /* That the request came on. NULL for a broadcast whose client has left. */
+    struct client *connection; /* The client's connection. NULL for a broadcast whose client has left. */
     struct origin origin;
     const char *tls_version; /* For the log. */
-    bool upload_paused;      /* Until the newest attempt has sent what is held. */
-    bool half_closed;
+    bool upload_paused;      /* Reading from the client waits until the newest attempt catches up. */
+    bool half_closed;        /* The client has shut down its sending side. */
 
     /* The request. */
     struct head *request;
     struct request_body body;
     struct plan plan;
-    size_t plan_charge;        /* What the plan takes of the body budget. */
-    struct plan_job *plan_job; /* While a helper thread has the body. */
+    size_t plan_charge;        /* Bytes of the plan's key and texts charged to the body budget. */
+    struct plan_job *plan_job; /* Set while a helper thread parses the body. */
     char new_request_id[REQUEST_ID_LENGTH];
-    bool has_new_request_id, is_broadcast, expects_continue, answered_expect, signs_in, passed_limit;
+    bool has_new_request_id, is_broadcast;
+    bool expects_continue; /* The client is waiting for a 100 before it sends the body. */
+    bool answered_expect;  /* ringway sent that 100 itself. */
+    bool signs_in;         /* It has NTLM or Negotiate credentials; see sign_in.h. */
+    bool passed_limit;     /* The rate limit has already counted it. */
 
-    /* Its attempts. There are several only while the whole body is held. */
+    /* Its attempts. Several can be open at once only while the whole body is held. */
     const struct pool_config *config;
     struct pool *pool;
     struct demand demand;
     struct attempt *attempt;   /* The newest of those that are open. */
-    struct endpoint *endpoint; /* Where it went last. */
+    struct endpoint *endpoint; /* Of the latest attempt, even if that is closed. */
     struct buffer tried;       /* The ids of backends that have failed it. */
-    struct buffer went_before; /* For the log: where it went before `endpoint`, as names that a NUL ends. */
+    struct buffer went_before; /* For the log: the earlier attempts' backends, each name ended by a NUL. */
     unsigned retries;
     bool spilled, spread;
-    uint64_t waited_us;          /* For places, over all its attempts. */
+    uint64_t waited_us;          /* Time spent queued for a backend, over all attempts. */
     uint64_t connect_us;         /* How long its last new connection took. */
-    struct broadcast *broadcast; /* While its owner's response waits for the other backends. */
+    struct broadcast *broadcast; /* Set while the owner's response waits for the other backends. */
 
     /* The response. */
-    bool response_paused; /* Until the client has drained. */
+    bool response_paused; /* Reading from the backend waits until the client catches up. */
     bool response_ended, stops_upload;
     unsigned interim_heads;
     unsigned status; /* Of the final response, once its head is sent. */
@@ -72,9 +77,9 @@ struct exchange {
     const struct timeouts_config *timeouts;
     struct deadline tick;
     uint64_t started_us, responded_us;
-    uint64_t deadline_us;      /* By its grpc-timeout, or 0. */
-    uint64_t progress_ms;      /* When anything last moved. */
-    uint64_t peers_watched_ms; /* When stream_watch_peer() was last due. */
+    uint64_t deadline_us;      /* When its grpc-timeout expires, or 0. */
+    uint64_t progress_ms;      /* When data last moved in either direction. */
+    uint64_t peers_checked_ms; /* When it last checked for a dead peer. */
 };
 
 static inline struct slice new_request_id(const struct exchange *exchange) {
@@ -84,21 +89,23 @@ static inline struct slice new_request_id(const struct exchange *exchange) {
 /* exchange.c: the request, from its head to its end. */
 void exchange_start(struct proxy *proxy, struct stream *stream, struct client *client);
 void exchange_on_client_failure(void *owner, const struct failure *failure);
-/* Takes the request as far as its plan goes. */
+/* Does the plan's next step: refuses, waits for the body, forwards or answers. */
 void exchange_follow_plan(struct exchange *exchange);
+/* Answers 503, because `body_memory` is used up. */
 void exchange_refuse_body(struct exchange *exchange);
-/* Pauses the client or lets it go on, as the newest attempt needs. */
+/* Pauses or resumes reading the body, to match the pace of the newest attempt. */
 void exchange_pace_upload(struct exchange *exchange);
-/* The request will not be sent again. */
+/* Stops keeping the body for a retry. */
 void exchange_forget_body(struct exchange *exchange);
 
-/* body_plan.c: plans again with a body that has ended or is too long, and follows that plan. */
+/* body_plan.c: plans again once the body is complete or too long to parse, and follows the new plan. */
 void exchange_plan_by_body(struct exchange *exchange);
 void plan_job_abandon(struct plan_job *job);
 
 /* answer.c: ringway's own responses. */
 /* Sends the route's redirect or fixed response, and finishes. */
 void exchange_answer(struct exchange *exchange);
+/* For an OPTIONS or TRACE whose Max-Forwards is 0. */
 void exchange_answer_as_last_hop(struct exchange *exchange);
 void exchange_refuse_rate(struct exchange *exchange, uint64_t wait_ns);
 /* Answers with `status` and `text` if that is still possible, and otherwise cuts the response off. */
@@ -119,13 +126,13 @@ bool exchange_is_broadcast(const struct exchange *exchange);
 bool broadcast_begin(struct attempt *owner, const struct head *response);
 /* Returns whether the exchange goes on without its client, which has left. */
 bool broadcast_outlive_client(struct exchange *exchange);
-/* Finishes the exchanges of this thread that do. */
+/* At shutdown, finishes this thread's broadcasts that have no client. */
 void broadcasts_close_thread(void);
-/* Fails the other backends that are frozen. */
+/* Fails one attempt at a frozen backend, if there is one, so that it cannot hold up the response. */
 void broadcast_check(struct exchange *exchange);
 void broadcast_free(struct broadcast *broadcast);
 
-/* response.c */
+/* response.c: relays the chosen attempt's response to the client. */
 struct forwarding exchange_forwarding(const struct attempt *attempt);
 void exchange_relay_head(struct attempt *attempt, const struct head *response);
 void exchange_relay_data(struct attempt *attempt, struct slice data, size_t length);
@@ -141,7 +148,7 @@ static inline void exchange_note_progress(struct exchange *exchange) {
 
 /* outcome.c: the end, and what is counted and logged. */
 void exchange_finish(struct exchange *exchange);
-/* Otherwise it notes progress. */
+/* Finishes if both the request and the response are complete, and otherwise notes progress. */
 void exchange_finish_if_done(struct exchange *exchange);
 void exchange_count_tunnel(struct exchange *exchange, int change);
 /* `attempt` may be NULL. */

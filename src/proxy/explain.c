@@ -23,7 +23,7 @@ static bool has_field(const struct question *question, struct slice name) {
     return false;
 }
 
-/* Returns NULL or the problem. As for curl, the scheme may be left out. */
+/* Returns NULL, or what is wrong with the URL. As with curl, the scheme may be left out. */
 static const char *split_url(struct slice url, struct origin *origin, struct slice *host,
                              struct slice *target) {
     url = slice_trim(url);
@@ -107,24 +107,14 @@ static json_t *describe_route(const struct config *config, const struct route_co
                      text_json(route->name));
 }
 
-static bool is_for_host(const struct route_config *route, struct slice host) {
-    FOR_EACH(pattern, route->hosts) {
-        bool is_wildcard = slice_starts_with(*pattern, SLICE(".")) && host.length > pattern->length;
-        if (!pattern->length ||
-            slice_equals(*pattern, slice_after(host, is_wildcard ? host.length - pattern->length : 0)))
-            return true;
-    }
-    return !route->hosts.count;
-}
-
-/* It says what the request has, and never what the config asks for, which may be a secret. */
+/* Why the route does not match, or NULL if it does. The text quotes the request and never the config, which
+ * may hold secrets. */
 static json_t *describe_mismatch(const struct route_config *route, struct request_view *view) {
     static const struct value_source host = {.kind = FROM_HOST}, path = {.kind = FROM_PATH};
     struct buffer value = {0}, reason = {0};
-    host_append(&value, view->facts.head->host);
     const struct value_source *source = &host;
     const char *option = "host";
-    if (is_for_host(route, buffer_bytes(&value))) {
+    if (route_takes_host(route, view->facts.head->host)) {
         struct mismatch mismatch = route_mismatch(route, view);
         source = mismatch.condition ? &mismatch.condition->source : &path;
         option = !mismatch.kind                    ? NULL
@@ -134,7 +124,6 @@ static json_t *describe_mismatch(const struct route_config *route, struct reques
                                                    : "path_prefix";
     }
     if (option) {
-        buffer_truncate(&value, 0);
         bool is_present = value_read(&value, view, source, FOR_CONDITION);
         buffer_format(&reason, "its %s does not match: ", option);
         source_describe(source, &reason);
@@ -149,11 +138,7 @@ static json_t *describe_mismatch(const struct route_config *route, struct reques
 
 static json_t *describe_passed_routes(const struct routing *routing, const struct request_facts *facts) {
     json_t *list = json_array();
-    struct decoded decoded;
     struct request_view view = {.facts = *facts};
-    view.facts.body = decode_body(&decoded, facts->head, *facts->body, JSON_BODY_MAX) == DECODED
-                          ? &decoded.text
-                          : &SLICE_EMPTY;
     FOR_EACH(route, routing->config->routes) {
         json_t *reason = describe_mismatch(route, &view);
         if (!reason)
@@ -163,18 +148,17 @@ static json_t *describe_passed_routes(const struct routing *routing, const struc
         json_array_append_new(list, entry);
     }
     view_close(&view);
-    decoded_free(&decoded);
     return list;
 }
 
 /* ---- What is sent ---- */
 
-/* A stream that describes the head that it is given. */
+/* Stands in for the backend's stream, and adds the head that it is sent to `answer`. */
 struct recorder {
     struct stream stream;
     json_t *answer;
     const struct forwarding *how;
-    bool hides_config; /* And not only what it took from the environment or a file. */
+    bool hides_config; /* Hide every value that the config sets, not only ${env:} and ${file:} ones. */
 };
 
 static bool has_secret(const struct text_template *form) {
@@ -296,17 +280,19 @@ json_t *explain_request(const struct routing *routing, const struct question *qu
     const struct field *id = fields_find(request->fields, FIELD_REQUEST_ID);
     struct slice body =
         question->has_body && question->body.length <= JSON_BODY_MAX ? question->body : SLICE_EMPTY;
+    struct decoded decoded;
     struct request_facts facts = {
-        request, &origin, routing->config->request_id && !(id && id->value.length) ? NEW_ID : SLICE_EMPTY,
-        &body};
+        request, &origin, needs_new_request_id(routing->config, id) ? NEW_ID : SLICE_EMPTY, &decoded.text};
 
     json_t *answer = NULL;
     *problem = "there is no memory to decode the body";
-    if (routing_plan(routing, plan, facts, JSON_BODY_MAX) == DECODED) {
+    if (decode_body(&decoded, request, body, JSON_BODY_MAX) == DECODED) {
+        plan_make(plan, routing->router, routing->config, &facts);
         answer = json_pack("{so so}", "passed", describe_passed_routes(routing, &facts), "route",
                            plan->route ? describe_route(routing->config, plan->route) : json_null());
         describe_action(answer, routing, plan, &facts, question->hides_secrets);
     }
+    decoded_free(&decoded);
     head_free(request);
     return answer;
 }

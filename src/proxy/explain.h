@@ -5,7 +5,7 @@
 
 #include "proxy/routing.h"
 
-/* A request as curl would be told of it. Any text but the URL may be empty. */
+/* A request, described as on curl's command line. Only the URL is required. */
 struct question {
     struct slice url, method, client;
     struct slice fields[HEAD_MAX_FIELDS + 1]; /* "Name: value". */
@@ -15,13 +15,13 @@ struct question {
     bool hides_secrets; /* Leave out the config's own text in the fields and query that the backend gets. */
 };
 
-/* One too many is kept, for the parser to refuse. */
+/* Keeps one field more than the limit, so that the parser reports that there are too many. */
 static inline void question_add_field(struct question *question, struct slice line) {
     if (question->field_count < COUNT_OF(question->fields))
         question->fields[question->field_count++] = line;
 }
 
-/* Returns NULL and sets `*problem` if the question is no request. Otherwise the caller frees `plan`, and adds
+/* Returns NULL and sets `*problem` if the request is not valid. Otherwise the caller frees `plan`, and adds
  * what it knows of the backends. */
 json_t *explain_request(const struct routing *routing, const struct question *question, struct plan *plan,
                         const char **problem);

@@ -6,6 +6,7 @@ core_sources += files(
   'body_budget.c',
   'body_plan.c',
   'broadcast.c',
+  'client_notes.c',
   'coding.c',
   'exchange.c',
   'explain.c',

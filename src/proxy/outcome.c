@@ -1,3 +1,4 @@
+/* The end of an exchange: what is counted, logged and freed. */
 #include "base/log.h"
 #include "proxy/exchange.h"
 
@@ -74,7 +75,7 @@ void exchange_finish(struct exchange *exchange) {
     block_give(exchange, sizeof *exchange);
 }
 
-/* An upload outlives a response only if that was a success. */
+/* After a 2xx response the upload goes on to its end. Any other status has set `stops_upload`. */
 void exchange_finish_if_done(struct exchange *exchange) {
     if (exchange->response_ended && (exchange->attempt->sent_all || exchange->stops_upload))
         exchange_finish(exchange);

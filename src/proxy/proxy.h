@@ -5,7 +5,7 @@
 #include "proxy/access_log.h"
 #include "proxy/routing.h"
 
-/* One worker's hold on a routing, counted without atomics. */
+/* One worker's reference to a routing, shared by its exchanges so that they need no atomic count. */
 struct routing_lease {
     struct routing *routing;
     size_t users;
@@ -26,5 +26,5 @@ void proxy_init(struct proxy *proxy);
 /* New requests follow `routing`, and every pick from now on uses `rosters`, one for each pool. */
 void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters,
                      struct writer *access_log);
-/* Once no client is left. */
+/* Call it once no client is left. */
 void proxy_close(struct proxy *proxy);

@@ -67,10 +67,6 @@ enum decoding routing_plan(const struct routing *routing, struct plan *plan, str
                            size_t limit) {
     struct decoded decoded;
     enum decoding result = decode_body(&decoded, facts.head, *facts.body, limit);
-    if (result == DECODING_TOO_LARGE && limit == JSON_BODY_MAX) {
-        result = DECODED;
-        decoded.text = SLICE_EMPTY;
-    }
     facts.body = &decoded.text;
     if (result == DECODED)
         plan_make(plan, routing->router, routing->config, &facts);

@@ -1,5 +1,5 @@
-/* What a config says of requests, and where they are counted. All threads share it, and it does not change
- * once it is in use. */
+/* A loaded config, with its router, its pools and its routes' counters. All threads share it, and it does not
+ * change once it is in use. */
 #pragma once
 
 #include "pool/pool.h"
@@ -12,7 +12,7 @@ struct route_counts {
     counter limited;
 };
 
-/* It lasts for as long as its name is in the config. */
+/* All threads' counts for one route name. They carry over every reload that keeps the name. */
 struct route_tally {
     refcount references;
     struct route_counts threads[];
@@ -28,24 +28,24 @@ struct routing {
     struct config *config;
     struct router *router;
     struct route_tally **tallies; /* For each route; NULL for one with no name. */
-    struct named_route *named;    /* One route of each name, sorted by that. */
+    struct named_route *named;    /* One route of each name, sorted by name. */
     size_t named_count;
-    struct pool *pools[]; /* For each of the config's. */
+    struct pool *pools[]; /* In the order of the config's pools. */
 };
 
 /* Takes over `config`. The caller sets each pool, and the routing takes over those references too. */
 struct routing *routing_new(struct config *config);
-/* Before it is used. The counts of `earlier`, which may be NULL, go on under the same names. */
+/* Call it before the routing is used. Routes take over the counts that their names have in `earlier`, which
+ * may be NULL. */
 void routing_start_counting(struct routing *routing, const struct routing *earlier);
 struct routing *routing_hold(struct routing *routing);
 void routing_release(struct routing *routing);
 
-/* Plans for a request whose body is there, as it was sent. With a `limit` of JSON_BODY_MAX, one that decodes
- * to more counts as empty. There is a plan only if the result is DECODED. */
+/* Decodes `facts.body` with decode_body(), and makes the plan if the result is DECODED. */
 enum decoding routing_plan(const struct routing *routing, struct plan *plan, struct request_facts facts,
                            size_t limit);
 
-/* The calling thread's, for a route that has a name. */
+/* The calling thread's counts. The route must have a name. */
 static inline struct route_counts *routing_counts(const struct routing *routing,
                                                   const struct route_config *route) {
     return &routing->tallies[route - routing->config->routes.items]->threads[thread_index];

@@ -1,9 +1,6 @@
 #include "proxy/sign_in.h"
 
-struct sign_in {
-    struct client_attachment attachment;
-    struct private_connections connections;
-};
+#include "proxy/client_notes.h"
 
 /* Some servers need no blank after the scheme, so its first letters decide. "Nego" covers Nego2 too. */
 bool signs_in_connection(struct slice credentials) {
@@ -16,23 +13,11 @@ bool signs_in_connection(struct slice credentials) {
     return false;
 }
 
-static void release(struct client_attachment *attachment) {
-    struct sign_in *sign_in = CONTAINER_OF(attachment, struct sign_in, attachment);
-    private_connections_close(&sign_in->connections);
-    free(sign_in);
-}
-
 void sign_in_begin(struct client *client) {
-    if (client->attachment)
-        return;
-    struct sign_in *sign_in = memory_new(1, sizeof *sign_in);
-    sign_in->attachment.release = release;
-    list_init(&sign_in->connections.list);
-    client->attachment = &sign_in->attachment;
+    client_notes(client)->has_signed_in = true;
 }
 
 struct private_connections *sign_in_connections(const struct client *client) {
-    return client && client->attachment
-               ? &CONTAINER_OF(client->attachment, struct sign_in, attachment)->connections
-               : NULL;
+    struct client_notes *notes = client ? client_notes_if_any(client) : NULL;
+    return notes && notes->has_signed_in ? &notes->connections : NULL;
 }

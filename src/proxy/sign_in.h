@@ -8,7 +8,7 @@
 /* Whether the value of an Authorization field signs the connection in. */
 bool signs_in_connection(struct slice credentials);
 
-/* Gives the client a list of private connections, unless it has one. */
+/* From now on this client's backend connections are private to it. */
 void sign_in_begin(struct client *client);
 /* NULL for a client that has never signed in, or that is NULL. */
 struct private_connections *sign_in_connections(const struct client *client);

@@ -1,13 +1,13 @@
-/* An exchange is looked at about once a second, so progress costs one store. Each look asks whom the exchange
- * waits for, and how long it has. */
+/* An exchange's timeouts. Progress only stores the time. A tick, about once a second, works out which side
+ * the exchange is waiting for, and whether that side has been quiet for longer than its timeout. */
 #include "proxy/exchange.h"
 
-/* How often a late request asks whether its backend has been found frozen. */
+/* How often a late request checks whether its backend has been marked as frozen. */
 enum { RESCUE_CHECK_MS = 500 };
 
 enum wait { WAIT_FOR_CONNECTION, WAIT_FOR_BACKEND, WAIT_FOR_CLIENT, WAIT_IN_TUNNEL };
 
-/* In a gRPC stream either side may speak first. */
+/* A gRPC client may be waiting for the server's first message, so its silence is not held against it. */
 static bool waits_for_upload(const struct exchange *exchange) {
     bool has_upload = !exchange->body.ended && exchange->request->body != BODY_NONE;
     bool is_clients_turn = exchange->response_ended || (!exchange->status && !exchange->expects_continue &&
@@ -24,7 +24,8 @@ static enum wait wait_of(const struct exchange *exchange) {
                                                                                          : WAIT_FOR_BACKEND;
 }
 
-/* A client that had left would have answered the response's first bytes with a reset. */
+/* A half-closed client may be gone. One whose response is backed up is still there: had it gone, the
+ * response's first bytes would have drawn a reset. */
 static bool may_have_left(const struct exchange *exchange, enum wait wait) {
     return exchange->half_closed && wait != WAIT_IN_TUNNEL && !exchange->response_paused;
 }
@@ -48,7 +49,7 @@ static uint64_t limit_ms(const struct exchange *exchange, enum wait wait) {
     return may_have_left(exchange, wait) ? SMALLER(own_ms, exchange->timeouts->half_closed_ms) : own_ms;
 }
 
-/* Whom it waits for may change at any moment, so no look is further off than the shortest limit. */
+/* The awaited side may change at any moment, so ticks are no further apart than the shortest timeout. */
 static uint64_t longest_gap_ms(const struct timeouts_config *timeouts) {
     uint64_t of_peers_ms = SMALLER(timeouts->response_ms, timeouts->client_idle_ms);
     uint64_t others_ms = SMALLER(timeouts->tunnel_ms, timeouts->half_closed_ms);
@@ -83,18 +84,18 @@ static void time_out(struct exchange *exchange, enum wait wait) {
                      &(struct failure){.cause = CAUSE_TIMEOUT, .detail = "the response timeout passed"});
 }
 
-/* Returns how soon it is due again. */
-static uint64_t watch_peers(struct exchange *exchange) {
+/* Enforces `dead_peer` on both sides. Returns the time until that is next due. */
+static uint64_t check_peers(struct exchange *exchange) {
     uint64_t limit = exchange->timeouts->dead_peer_ms;
-    if (clock_now_ms() >= exchange->peers_watched_ms + limit / 3) {
-        exchange->peers_watched_ms = clock_now_ms();
+    if (clock_now_ms() >= exchange->peers_checked_ms + limit / 3) {
+        exchange->peers_checked_ms = clock_now_ms();
         if (exchange->connection)
             stream_watch_peer(exchange->client, limit);
         for (struct attempt *attempt = exchange->attempt; attempt; attempt = attempt->earlier)
             if (attempt->stream)
                 stream_watch_peer(attempt->stream, limit);
     }
-    return exchange->peers_watched_ms + limit / 3 - clock_now_ms();
+    return exchange->peers_checked_ms + limit / 3 - clock_now_ms();
 }
 
 static void on_late_backend(struct exchange *exchange) {
@@ -108,7 +109,7 @@ static void on_late_backend(struct exchange *exchange) {
         return;
     }
     ticket_note_lateness(&attempt->ticket, attempt->sent_ms);
-    /* The backend has taken it by now, and one this large is never sent twice. */
+    /* The backend has read the body by now, and one this large is never retried, so free it. */
     if (exchange->body.length > REPLAY_BODY_MAX)
         exchange_forget_body(exchange);
     exchange_rescue(exchange);
@@ -127,7 +128,7 @@ static void on_tick(struct deadline *tick) {
         return;
     }
     enum wait wait = wait_of(exchange);
-    uint64_t limit = limit_ms(exchange, wait), next_ms = watch_peers(exchange);
+    uint64_t limit = limit_ms(exchange, wait), next_ms = check_peers(exchange);
     if (clock_now_ms() - exchange->progress_ms >= limit)
         note_hidden_progress(exchange, wait);
     uint64_t quiet_ms = clock_now_ms() - exchange->progress_ms;
@@ -148,7 +149,7 @@ static void on_tick(struct deadline *tick) {
 
 void exchange_start_timing(struct exchange *exchange, const struct timeouts_config *timeouts) {
     exchange->timeouts = timeouts;
-    exchange->progress_ms = exchange->peers_watched_ms = clock_now_ms();
+    exchange->progress_ms = exchange->peers_checked_ms = clock_now_ms();
     exchange->tick.on_expiry = on_tick;
     set_tick(exchange, longest_gap_ms(exchange->timeouts));
 }

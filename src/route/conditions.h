@@ -9,8 +9,8 @@ struct mismatch {
     const struct condition *condition;
 };
 
-/* Hosts are the router's to compare. Where the answer turns on an obstacle there is no mismatch, and the view
- * has the obstacle. */
+/* Does not test the host, which the router has done. If an obstacle prevents an answer, this returns
+ * MISMATCH_NONE and leaves the obstacle in the view. */
 struct mismatch route_mismatch(const struct route_config *route, struct request_view *view);
 /* The length of the longest of the route's prefixes that the path has, or -1. */
 ptrdiff_t route_prefix_length(const struct route_config *route, struct slice path);

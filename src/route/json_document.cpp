@@ -99,7 +99,7 @@ bool write_quoted(json_sink *sink, std::string_view text) {
     return more && add(sink, "\"");
 }
 
-/* 15 digits, always with a point or an exponent, and no plus or leading zero in that. */
+/* 15 significant digits, always with a point or an exponent. The exponent has no plus or leading zero. */
 bool write_real(json_sink *sink, double number) {
     char digits[32];
     std::string text(digits, size_t(snprintf(digits, sizeof digits, "%.15g", number)));
@@ -158,7 +158,7 @@ bool write_compact(json_sink *sink, element value) {
 
 /* ---- Prompts ---- */
 
-constexpr std::string_view prompt_end_mark = "\xff"; /* It is in no UTF-8. */
+constexpr std::string_view prompt_end_mark = "\xff"; /* A byte that valid UTF-8 never has. */
 
 /* An image or a sound costs a server far less than as many bytes of text. */
 bool write_prompt_text(json_sink *sink, std::string_view text) {
@@ -200,7 +200,7 @@ bool write_prompt(json_sink *sink, element value, bool is_outermost) {
 
 bool json_document_parse(const char *text, size_t length) {
     std::string_view body(text, length);
-    if (body.substr(0, byte_order_mark.size()) == byte_order_mark) /* Only later versions skip it. */
+    if (body.substr(0, byte_order_mark.size()) == byte_order_mark) /* Older simdjson does not skip it. */
         body.remove_prefix(byte_order_mark.size());
     if (!parse(body))
         return true;

@@ -12,7 +12,7 @@ struct json_sink {
     void (*end_item)(struct json_sink *sink);
 };
 
-/* Returns whether all of it is JSON, as JavaScript and Python write that. */
+/* Returns whether it is valid JSON, allowing for the quirks in json_repair.h. */
 bool json_document_parse(const char *text, size_t length);
 /* Frees the memory that the thread keeps for parsing. */
 void json_document_forget(void);

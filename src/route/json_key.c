@@ -2,7 +2,7 @@
 
 #include "route/json_document.h"
 
-/* A key is hashed on a worker, so one from a larger body is cut to this. */
+/* Hashing a key blocks its worker, so a key from a body larger than this is cut to this length. */
 enum { LARGE_KEY_MAX = MIB };
 
 struct output {

@@ -1,4 +1,4 @@
-/* Where a request came from. */
+/* Where a request came from: its client and its connection. */
 #pragma once
 
 #include "config/config.h"

@@ -11,7 +11,7 @@
 
 /* ---- Texts ---- */
 
-/* Stands before each in a plan's `texts`. */
+/* A plan's `texts` is a series of these, each followed by its text. */
 struct text_label {
     const struct text_template *form;
     size_t length;
@@ -91,8 +91,8 @@ static void make_target(struct plan *plan, struct request_view *view) {
 
 /* ---- Where it goes ---- */
 
-/* Weighted rendezvous hashing over the pools' names. Users stay on their side only while this stays as it is.
- */
+/* Chooses a pool of a `split`, by weighted rendezvous hashing over the pools' names. Any change to this
+ * formula moves users between pools. */
 static const struct destination *choose_side(const struct route_config *route, const struct key *key) {
     struct slice bytes = slice_first(buffer_bytes(&key->bytes), key->pins ? PIN_KEPT_LENGTH : SIZE_MAX);
     uint64_t hash = bytes.length ? XXH3_64bits(bytes.data, bytes.length) : random_number();
@@ -151,7 +151,7 @@ static void follow_route(struct plan *plan, struct request_view *view, const str
         refuse(plan, 403, "the client's address is not allowed here");
         return;
     }
-    if (route->max_body && view->facts.head->body_length > route->max_body) {
+    if (!plan_allows_body(plan, config, view->facts.head->body_length)) {
         refuse(plan, 413, BODY_TOO_LARGE);
         return;
     }
@@ -183,7 +183,7 @@ void plan_make(struct plan *plan, const struct router *router, const struct conf
         fill_edits(plan, &view, &plan->route->response_headers);
     } else if (!view.obstacle) {
         refuse(plan, 404, "no route matches the request");
-    } else if (view.obstacle == OBSTACLE_BODY && facts->head->body_length > config->largest_body) {
+    } else if (view.obstacle == OBSTACLE_BODY && !plan_allows_body(plan, config, facts->head->body_length)) {
         refuse(plan, 413, BODY_TOO_LARGE);
     }
     FOR_EACH(field, config->log_fields)
@@ -193,7 +193,7 @@ void plan_make(struct plan *plan, const struct router *router, const struct conf
         plan->needs_body = !plan->refusal;
     else if (view.obstacle && !plan->refusal)
         refuse(plan, 400, refusals[view.obstacle]);
-    /* A split may go by chance, so only the last plan chooses. */
+    /* A split may choose at random, so leave the choice to the plan that is made with the body. */
     if (plan->needs_body && plan->route && plan->route->destinations.count > 1)
         plan->destination = NULL;
     view_close(&view);

@@ -6,17 +6,17 @@
 #include "route/router.h"
 
 struct plan {
-    const struct route_config *route;      /* NULL if none matches, or if the body must tell. */
-    const struct destination *destination; /* NULL unless it is forwarded, and it is known where. */
+    const struct route_config *route;      /* NULL if none matches, or if that depends on the body. */
+    const struct destination *destination; /* NULL if not forwarded, or if the pool depends on the body. */
     struct key key;
-    uint64_t rate_key;   /* 0 if there is no limit, or if the body must tell. */
+    uint64_t rate_key;   /* 0 if there is no rate limit, or if its key depends on the body. */
     const char *refusal; /* Why it gets an error, or NULL. */
-    unsigned status;     /* That error. */
-    bool needs_body;     /* The rest of the plan does. */
-    struct buffer texts; /* What its templates came to. */
+    unsigned status;     /* The status that goes with `refusal`. */
+    bool needs_body;     /* The plan is incomplete: make it again once the body has arrived. */
+    struct buffer texts; /* The filled-in templates; see plan_text(). */
 };
 
-/* Refusals that come after a plan is made. */
+/* Refusals that are also given after the plan is made. */
 #define RATE_LIMIT_REACHED "the rate limit is reached"
 #define KEY_MISSING "the request has no key, and this pool needs one"
 #define BODY_TOO_LARGE "the request's body is larger than max_body"
@@ -26,7 +26,13 @@ void plan_make(struct plan *plan, const struct router *router, const struct conf
                const struct request_facts *facts);
 void plan_free(struct plan *plan);
 
-/* Empty for a template that the plan did not get to. */
+/* Whether `max_body` allows this length. Until the route is known, the largest limit of any route holds. */
+static inline bool plan_allows_body(const struct plan *plan, const struct config *config, uint64_t length) {
+    uint64_t limit = plan->route ? plan->route->max_body : config->largest_body;
+    return !limit || length <= limit;
+}
+
+/* The template as filled in for this request. Empty if planning stopped before it. */
 struct slice plan_text(const struct plan *plan, const struct text_template *form);
 
 /* Whether the backend gets another target than the client sent. */
@@ -34,5 +40,5 @@ static inline bool route_changes_target(const struct route_config *route) {
     return route->strip_prefix || route->rewrite.parts.count;
 }
 
-/* That target. */
+/* The rewritten target, if route_changes_target(). */
 struct slice plan_target(const struct plan *plan);

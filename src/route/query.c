@@ -37,7 +37,7 @@ static bool is_dropped(struct slice parameter, const struct named_value *value) 
     return false;
 }
 
-/* Parameters of one name keep their order, which a backend may care for. */
+/* Parameters of one name keep their order, which may matter to a backend. */
 static int compare_parameters(const void *first, const void *second) {
     struct slice a = name_of(*(const struct slice *)first), b = name_of(*(const struct slice *)second);
     int order = memcmp(a.data, b.data, SMALLER(a.length, b.length));

@@ -41,8 +41,8 @@ static void read_path(struct request_view *view, unsigned reading) {
         view_capture(view, regex);
 }
 
-/* A key may be a piece of the path, and "/rooms/7%2Fa" is room 7 to some backends. With a dot segment too,
- * there is no telling. */
+/* A key may be a segment of the path, and some backends read "/rooms/7%2Fa" as room 7. So every doubtful
+ * separator counts as one here. If the path also has a dot segment, it is refused as ambiguous. */
 static const struct key_source *read_key(struct buffer *bytes, struct request_view *view,
                                          const struct rate_limit_config *limit) {
     struct slice path = head_path(view->facts.head);
@@ -64,7 +64,7 @@ uint64_t rate_limit_key(const struct rate_limit_config *limit, struct request_vi
     const struct key_source *source = limit->keys.count ? read_key(&bytes, view, limit) : NULL;
     if (!source)
         value_read(&bytes, view, &(struct value_source){.kind = FROM_BINARY_CLIENT_IP}, FOR_LIMIT);
-    /* No text from one source counts against the same text from another. */
+    /* Seeded by source, so that sending an address in a field cannot use up that address's limit. */
     uint64_t seed = secret + limit->identity + (source ? (uint64_t)(source - limit->keys.items) + 1 : 0);
     uint64_t key = XXH3_64bits_withSeed(buffer_bytes(&bytes).data, buffer_length(&bytes), seed);
     buffer_clear(&bytes);
@@ -78,15 +78,15 @@ static struct stripe *lock_stripe(uint64_t key, uint64_t *now_ns) {
     return stripe;
 }
 
-/* From 0 for a key that is rested to 1 for one that is at its limit. */
+/* From 0 for a key that has its whole burst to 1 for one that is at its limit. */
 static double burst_used(const struct entry *entry, uint64_t now_ns) {
     if (entry->rested_ns <= now_ns)
         return 0;
     return (double)(entry->rested_ns - now_ns) / (double)(entry->rested_ns - entry->allowed_ns);
 }
 
-/* The key's entry, or else the one that is furthest from its limit. A key that must wait is never put out, so
- * this is NULL if all in the set must. */
+/* The key's entry, or else the one to evict: that which is furthest from its limit. A key that is over its
+ * limit is never evicted, so this is NULL if all in the set are. */
 static struct entry *find_entry(uint64_t key, uint64_t now_ns) {
     struct entry *set = table[key % SETS], *spare = NULL;
     for (struct entry *entry = set; entry < set + WAYS; entry++) {

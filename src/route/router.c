@@ -11,15 +11,15 @@
 
 enum {
     HOST_MAX = 255,
-    MOST_PAIRS = 1024,        /* Of one route. With more, it is listed by its hosts alone. */
-    READINGS_WORK = 128 * KIB /* Bytes of path, over all its readings. */
+    MOST_PAIRS = 1024,        /* A route with more host and path pairs is listed by its hosts alone. */
+    READINGS_WORK = 128 * KIB /* The most that a path's length times its readings may come to. */
 };
 
 struct bucket {
     struct slice host;                  /* "example.com", ".example.com" for its subdomains, or empty. */
     struct slice path;                  /* With no final slash. */
     const struct route_config **routes; /* In order. */
-    size_t count;                       /* 0 in a free place. */
+    size_t count;                       /* 0 in an unused bucket. */
 };
 
 struct router {
@@ -30,7 +30,7 @@ struct router {
     struct bucket buckets[];
 };
 
-/* The bucket for this pair, or the free place where it would be. */
+/* The bucket for this pair, or the unused one where it would go. */
 static const struct bucket *find_bucket(const struct router *router, struct slice host, struct slice path) {
     size_t at = XXH3_64bits_withSeed(path.data, path.length, XXH3_64bits(host.data, host.length));
     for (;; at++) {
@@ -99,7 +99,34 @@ void router_free(struct router *router) {
     free(router);
 }
 
-/* ---- Searching it ---- */
+/* ---- Host patterns ---- */
+
+/* The patterns that match "a.example.com" are that name, ".example.com", ".com", and last the empty one. */
+static struct slice next_pattern(struct slice pattern) {
+    const char *dot = memchr(pattern.data + 1, '.', pattern.length - 1);
+    return dot ? slice_between(dot, slice_end(pattern)) : SLICE_EMPTY;
+}
+
+/* Of a host that is too long for a route, only a parent domain can match, so its start is cut off. */
+static struct slice first_pattern(char room[HOST_MAX], struct slice host) {
+    host = without_final_dot(host_name(host));
+    host = slice_after(host, host.length - SMALLER(host.length, HOST_MAX));
+    struct slice name = slice_between(room, put_lower(room, host));
+    return slice_starts_with(name, SLICE(".")) ? next_pattern(name) : name;
+}
+
+bool route_takes_host(const struct route_config *route, struct slice host) {
+    char room[HOST_MAX];
+    for (struct slice pattern = first_pattern(room, host);; pattern = next_pattern(pattern)) {
+        FOR_EACH(own, route->hosts)
+            if (slice_equals(*own, pattern))
+                return true;
+        if (!pattern.length)
+            return !route->hosts.count;
+    }
+}
+
+/* ---- Searching the table ---- */
 
 struct route_search {
     const struct router *router;
@@ -125,15 +152,11 @@ static void search_host(struct route_search *search, struct slice host) {
 const struct route_config *router_find(const struct router *router, struct slice host, struct slice path,
                                        route_test *test, void *context) {
     struct route_search search = {router, path, test, context, NULL};
-    if (router->has_hosts) {
-        /* Of a host that is too long for a route, only a parent domain can match. */
-        host = without_final_dot(host_name(host));
-        host = slice_after(host, host.length - SMALLER(host.length, HOST_MAX));
-        char lower[HOST_MAX];
-        put_lower(lower, host);
-        for (size_t start = 0; start < host.length && (start == 0 || router->has_wildcards); start++)
-            if ((lower[start] == '.') == (start > 0))
-                search_host(&search, (struct slice){lower + start, host.length - start});
+    char room[HOST_MAX];
+    struct slice pattern = router->has_hosts ? first_pattern(room, host) : SLICE_EMPTY;
+    while (pattern.length) {
+        search_host(&search, pattern);
+        pattern = router->has_wildcards ? next_pattern(pattern) : SLICE_EMPTY;
     }
     search_host(&search, SLICE_EMPTY);
     return search.best;
@@ -143,7 +166,7 @@ const struct route_config *router_find(const struct router *router, struct slice
 
 struct matching {
     struct request_view *view;
-    enum obstacle obstacle; /* That of the best route so far. */
+    enum obstacle obstacle; /* Met while testing the best route so far. */
 };
 
 static bool may_match(const struct route_config *route, void *context) {
@@ -164,7 +187,8 @@ static const struct route_config *match_reading(const struct router *router, str
     return route;
 }
 
-/* A backend must not take the path for one that a fence stands before, nor be let past one by mistake. */
+/* Routes the path again in each way that a backend might read it. If that gives another route, and either is
+ * a fence (it denies, limits or answers), the request is ambiguous: it might slip past the fence. */
 static void compare_readings(const struct router *router, struct request_view *view,
                              const struct route_config *route) {
     struct slice path = head_path(view->facts.head);

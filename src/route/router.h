@@ -1,5 +1,4 @@
-/* Finds the first route that matches a request. Only those are looked at that its host and the start of its
- * path leave possible. */
+/* Finds the first route that matches a request. An index by host and path prefix skips most of the others. */
 #pragma once
 
 #include "route/view.h"
@@ -15,9 +14,13 @@ const struct route_config *router_match(const struct router *router, struct requ
 
 typedef bool route_test(const struct route_config *route, void *context);
 
-/* The first route that passes the test, of those that are for this host and may be for this normal path. */
+/* The first route that passes `test`, among those indexed under this host and a prefix of this path, which
+ * must be in normal form. */
 const struct route_config *router_find(const struct router *router, struct slice host, struct slice path,
                                        route_test *test, void *context);
+
+/* Whether the route's `host` option matches this Host field. The same rule as router_find()'s. */
+bool route_takes_host(const struct route_config *route, struct slice host);
 
 /* shadows.c */
 void warn_of_unreachable_routes(const struct config *config, struct faults *faults);

@@ -1,4 +1,4 @@
-/* Finds routes that earlier ones leave no request for. It errs on the side of silence. */
+/* Finds routes that can never match, because earlier ones take their requests. In doubt it is silent. */
 #include "base/path.h"
 #include "config/faults.h"
 #include "route/conditions.h"
@@ -45,7 +45,7 @@ static const struct route_config *first_taker(const struct router *router, struc
     return taker ? taker : claim.route;
 }
 
-/* The last of the routes that take its requests: itself, if it gets any. */
+/* The last route that gets any of the requests that `route` matches: itself, if it is reachable. */
 static const struct route_config *last_taker(const struct router *router, const struct route_config *route) {
     struct slice start = route->path_regex ? path_parent(regex_prefix(route->path_regex)) : SLICE_EMPTY;
     const struct slice *paths = route->paths.count      ? route->paths.items

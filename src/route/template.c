@@ -54,7 +54,7 @@ static void add_escaped(struct buffer *out, struct slice value, enum setting set
 enum url_part { URL_SCHEME, URL_HOST, URL_PATH, URL_QUERY };
 
 struct url_so_far {
-    enum url_part part; /* That the next byte goes to. */
+    enum url_part part; /* Where the next byte will land. */
     struct slice host, path;
 };
 
@@ -110,7 +110,7 @@ static void add_to_query(struct buffer *out, struct slice value, enum spelling s
                         spelling == SPELLED_AS_QUERY || spelling == SPELLED_AS_PATH);
 }
 
-/* No escape makes other bytes safe in a host. */
+/* A host has no escapes, so this returns false for any byte that does not belong in one. */
 static bool add_to_host(struct buffer *out, const struct value_source *source, struct slice value,
                         struct slice earlier) {
     bool is_port = earlier.length && slice_end(earlier)[-1] == ':';

@@ -5,7 +5,7 @@
 #include "route/view.h"
 
 enum setting {
-    IN_LOG, /* Which has escapes of its own. */
+    IN_LOG, /* Not escaped here, since the access log does that. */
     IN_FIELD,
     IN_HOST,
     IN_URL,
@@ -19,5 +19,5 @@ enum setting setting_of_body(const char *content_type);
 /* `out` must be empty. */
 void template_fill(struct buffer *out, struct request_view *view, const struct text_template *form,
                    enum setting setting);
-/* Whether it says what the query is, so that the request's own is not kept. */
+/* Whether the template supplies a query, which then replaces the request's. */
 bool template_gives_query(const struct text_template *form);

@@ -37,7 +37,8 @@ static struct slice path_for(struct request_view *view, enum purpose purpose) {
     return purpose >= FOR_CONDITION ? view_path(view) : head_path(view->facts.head);
 }
 
-/* A piece of "/a/secret/../b" must not come from the part that no route has judged. */
+/* Templates take segments from the normal path. Otherwise "/a/secret/../b", which is routed as "/a/b", would
+ * give "secret" as its second segment. */
 static enum purpose for_piece(enum purpose purpose) {
     return purpose <= FOR_TEXT ? FOR_CONDITION : purpose;
 }
@@ -50,7 +51,7 @@ static struct slice field_value(const struct field *field) {
     return field ? field->value : ABSENT;
 }
 
-/* For the values that stand in the request as they are. */
+/* The sources whose value needs no copy. */
 static struct slice find_text(struct request_view *view, const struct value_source *source,
                               enum purpose purpose) {
     const struct head *head = view->facts.head;
@@ -89,9 +90,10 @@ static struct slice find_text(struct request_view *view, const struct value_sour
     }
 }
 
-/* ---- Values that are made ---- */
+/* ---- Computed values ---- */
 
-void host_append(struct buffer *out, struct slice host) {
+/* Appends the host's name in lower case, without its port or a final dot. */
+static void host_append(struct buffer *out, struct slice host) {
     struct slice name = without_final_dot(host_name(host));
     buffer_commit(out, put_lower(buffer_reserve(out, name.length), name));
 }
@@ -156,7 +158,7 @@ static void add_haproxy_uri(struct buffer *out, const struct request_facts *fact
     buffer_append(out, is_whole ? head->target : head_path(head));
 }
 
-/* A text that is not a query itself has one after its "?". */
+/* Applies drop_query and sort_query: to all of a query, or to what follows the "?" in any other text. */
 static void tidy_query(struct buffer *text, const struct named_value *value) {
     struct buffer untidy = buffer_take(text), query = {0};
     struct slice rest = buffer_bytes(&untidy);

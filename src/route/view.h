@@ -1,5 +1,5 @@
-/* A request while it is being routed: what is known of it, and what has been worked out. Any thread may have
- * one, but only one at a time. */
+/* A request while it is being routed, with a cache of its normal path, captures and parsed body. A thread may
+ * use only one view at a time, since the JSON parser belongs to the thread. */
 #pragma once
 
 #include "route/json_key.h"
@@ -15,13 +15,18 @@ struct request_facts {
     const struct slice *body;
 };
 
-/* Why a question about the request has no answer. */
+/* `id` is the request's first X-Request-Id field, or NULL. */
+static inline bool needs_new_request_id(const struct config *config, const struct field *id) {
+    return config->request_id && (!id || !id->value.length);
+}
+
+/* What prevents a condition or a value from being worked out. */
 enum obstacle {
     OBSTACLE_NONE,
-    OBSTACLE_BODY,      /* It has not been read. */
+    OBSTACLE_BODY,      /* The body has not been read yet. */
     OBSTACLE_REGEX,     /* Matching would take too long. */
     OBSTACLE_AMBIGUOUS, /* Backends would disagree on which route the path belongs to. */
-    OBSTACLE_UNSAFE,    /* A value cannot stand where a template puts it. */
+    OBSTACLE_UNSAFE,    /* A value cannot be escaped safely for its place in a template. */
 };
 
 /* Set `facts` and zero the rest. */
@@ -33,7 +38,7 @@ struct request_view {
 
     struct slice resolved_path, normal_path; /* Unset until view_path() is first called. */
     struct buffer path_room;
-    const struct regex *captured_by; /* The path_regex that `groups` are of, or NULL. */
+    const struct regex *captured_by; /* The path_regex whose captures are in `groups`, or NULL. */
     struct buffer groups;
 };
 
@@ -43,7 +48,7 @@ static inline void view_note_obstacle(struct request_view *view, enum obstacle o
     view->obstacle = view->obstacle ? view->obstacle : obstacle;
 }
 
-/* Takes the path as some backends do, until it is called again. `reading` is as in base/path.h. */
+/* Sets how the view reads the path: `reading` is a set of the flags in base/path.h, or 0 as usual. */
 void view_read_path(struct request_view *view, unsigned reading);
 
 /* The path's normal form. */
