@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import run, to_toml
+from harness import PROGRAM, run, to_toml
 from test_peers import start_nginx
 
 ROOT = Path(__file__).parents[1]
@@ -166,3 +166,30 @@ def test_via_stops_nginx_compressing_unless_either_is_told(lab, proxied, removed
                            f"server {{ listen 127.0.0.1:{port}; return 200 {'x' * 100}; }}")
     proxy = lab.proxy([f"127.0.0.1:{port}"], {"request_headers": {"remove": removed or None}})
     assert proxy.get(fields={"Accept-Encoding": "gzip"})["Content-Encoding"] == coding
+
+
+def test_troubleshooting_quotes_only_messages_that_the_program_has():
+    quoted, column = [], None
+    for line in prose(ROOT / "docs/troubleshooting.md").splitlines():
+        cells = [cell.strip() for cell in line.split("|")]
+        if len(cells) == 1:
+            column = None
+        elif column:
+            quoted += re.findall("`(.*?)`", cells[column])
+        else:
+            column = next((at for at, cell in enumerate(cells) if cell in ("Message", "Cause", "Reason")), None)
+    program = PROGRAM.read_bytes()
+    assert len(quoted) > 30 and not [text for text in quoted if text.encode() not in program]
+
+
+def test_the_first_site_redirects_to_https_and_keeps_a_session(lab):
+    config = provide_files(lab, tomllib.loads(toml_blocks(ROOT / "docs/first-site.md")[0]))
+    plain, secure = lab.port(), lab.port()
+    config["listen"] = [f"127.0.0.1:{plain}", {**config["listen"][1], "address": f"127.0.0.1:{secure}"}]
+    config["pools"]["web"]["backends"] = lab.backends(2)
+    proxy = lab.start({**config, "access_log": "stdout"})
+    assert proxy.client(port=plain).get("/a?b")["Location"] == "https://site.test/a?b"
+    client = proxy.client("http2+tls", secure)
+    first = client.get()
+    cookie = {"Cookie": first["Set-Cookie"].split(";")[0]}
+    assert {client.get(fields=cookie).backend for _ in range(10)} == {first.backend}
