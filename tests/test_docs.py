@@ -169,15 +169,15 @@ def test_via_stops_nginx_compressing_unless_either_is_told(lab, proxied, removed
 
 
 def test_troubleshooting_quotes_only_messages_that_the_program_has():
-    quoted, column = [], None
+    quoted, column = [], 0
     for line in prose(ROOT / "docs/troubleshooting.md").splitlines():
         cells = [cell.strip() for cell in line.split("|")]
         if len(cells) == 1:
-            column = None
+            column = 0
         elif column:
             quoted += re.findall("`(.*?)`", cells[column])
         else:
-            column = next((at for at, cell in enumerate(cells) if cell in ("Message", "Cause", "Reason")), None)
+            column = next((cells.index(name) for name in ("Message", "Cause", "Reason") if name in cells), 0)
     program = PROGRAM.read_bytes()
     assert len(quoted) > 30 and not [text for text in quoted if text.encode() not in program]
 
