@@ -1,15 +1,17 @@
 """The programs that are compared, each configured to do a row's job as cheaply as it can."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from .certificate import certificate
 from .debian13 import on_debian_13
-from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program
+from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program, run
 from .traffic import (
     KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, SERVER_NAME, TLS_CIPHER, TLS_GROUP, Traffic, regexes, route,
 )
@@ -32,6 +34,13 @@ class Job:
 
     def certificate(self) -> Path:
         return certificate(self.folder)
+
+
+@cache
+def version(peer: str, debian_13: bool) -> tuple[int, ...]:
+    command = [peer, "-v"]
+    numbers = re.findall(r"\d+", run(on_debian_13(command) if debian_13 else command))
+    return tuple(map(int, numbers[:3]))
 
 
 def when(condition: object, text: str) -> str:
@@ -128,8 +137,6 @@ class HAProxy(Proxy):
         grpc = when(traffic.protocol == "grpc", "proto h2")
         tls = f"ssl crt {job.certificate()} curves {TLS_GROUP}" if traffic.tls else ""
         patterns = ["".join(route(i)) for i in range(traffic.routes)] + regexes(traffic)
-        largest_body = max(traffic.body, traffic.upload)
-        copies_much = traffic.tls and largest_body > 16 * KIB  # TLS rules splicing out.
         routes = job.write("routes.map", [f"{pattern} web" for pattern in patterns])
         lines = [
             "global",
@@ -140,7 +147,7 @@ class HAProxy(Proxy):
             "  tune.pool-low-fd-ratio 80\n  tune.pool-high-fd-ratio 90",
             f"  ssl-default-bind-ciphersuites {TLS_CIPHER}",
             when(traffic.is_bulk, f"  tune.pipesize {MIB}"),
-            when(copies_much, f"  tune.bufsize {min(256 * KIB, 2 * largest_body)}"),
+            f"  tune.bufsize {self._buffer_size(traffic)}",
             "defaults",
             "  mode http",
             "  timeout connect 5s\n  timeout client 75s\n  timeout server 5m\n  timeout tunnel 1h",
@@ -167,6 +174,14 @@ class HAProxy(Proxy):
               for port in job.backend_ports),
         ]
         return ["haproxy", "-db", "-f", job.write("haproxy.cfg", lines)]
+
+    def _buffer_size(self, traffic: Traffic) -> int:
+        """TLS rules splicing out. Larger buffers than these measured slower."""
+        if not (traffic.tls and traffic.is_bulk):
+            return 16 * KIB
+        if version("haproxy", self.debian_13) >= (3, 0):
+            return 256 * KIB
+        return 64 * KIB if traffic.upload else 16 * KIB
 
     @staticmethod
     def _rule(traffic: Traffic) -> list[str]:
@@ -261,7 +276,7 @@ class Nginx(Proxy):
 
     def _servers(self, job: Job) -> Iterator[str]:
         traffic = job.traffic
-        http2 = "; http2 on" if self.debian_13 else "http2"
+        http2 = "; http2 on" if version("nginx", self.debian_13) >= (1, 25, 1) else "http2"
         action = f"proxy_pass {'https' if traffic.backend_tls else 'http'}://web;"
         if traffic.backend_http2:  # Its only way to speak HTTP/2 to a backend, and it takes any request.
             action = "grpc_pass grpc://web;"

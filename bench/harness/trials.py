@@ -23,7 +23,7 @@ from .traffic import EVENT_RATE, KEY_COUNT, SERVER_NAME, TLS_CIPHER, Traffic, he
 
 WARM_UP_SECONDS = 0.15
 IDLE_SECONDS = 2  # A whole number of probe intervals.
-BACKEND_HANDSHAKE_SECONDS = 0.7  # More warm-up, in which a pool of TLS connections fills.
+SLOW_WARM_UP_SECONDS = 0.8
 QUIET_WARM_UP_SECONDS = 10  # By then each worker has used each backend, but for one pair in 150.
 QUIET_SECONDS = 15
 ANSWERS_PER_SECOND = 80_000  # Roughly, so that a trial takes about its time.
@@ -112,16 +112,27 @@ def traffic_faults(trial: Trial, backends: Backends, window: dict[str, float]) -
             yield f"the access log has only {lines} lines for {backends.total('requests')} requests"
 
 
+def warm_up_seconds(traffic: Traffic) -> float:
+    """Longer where the pools of backend connections fill slowly.
+
+    That is so where each needs a handshake, and under h2load's clients of one stream, which all send the
+    same key at about the same time.
+    """
+    is_slow = traffic.backend_tls or traffic.is_http2 and traffic.streams == 1
+    return SLOW_WARM_UP_SECONDS if is_slow else WARM_UP_SECONDS
+
+
 def measure_load(trial: Trial) -> Result:
     traffic = trial.traffic
+    warm_up = warm_up_seconds(traffic)
     with trial.started() as (backends, proxy, job), ExitStack() as stack:
         if trial.profile:
             stack.enter_context(profiling(proxy, trial.profile))
-        generator = trial.generator(job, range(KEY_COUNT), trial.seconds + 2 * WARM_UP_SECONDS)
+        generator = trial.generator(job, range(KEY_COUNT), trial.seconds + 2 * warm_up)
         with generator.process:
             under_way = 8 * (traffic.events or 1) + 2 * traffic.connections * traffic.streams
             generator.process.wait_until(lambda: backends.total("requests") > under_way, "get responses")
-            time.sleep(WARM_UP_SECONDS + BACKEND_HANDSHAKE_SECONDS * traffic.backend_tls)
+            time.sleep(warm_up)
             generator.forget_latencies()
             seconds = min(trial.seconds, generator.ends_at - time.monotonic())
             window = watch(backends, proxy, seconds, generator.process)
