@@ -38,7 +38,7 @@ class Job:
 
 @cache
 def version(peer: str, debian_13: bool) -> tuple[int, ...]:
-    command = [peer, "-v"]
+    command: list[object] = [peer, "-v"]
     numbers = re.findall(r"\d+", run(on_debian_13(command) if debian_13 else command))
     return tuple(map(int, numbers[:3]))
 
