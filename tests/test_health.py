@@ -1,6 +1,7 @@
 """Probes and failed connects take a backend out of service, and probes bring it back."""
 
 import queue
+import socket
 
 import pytest
 
@@ -30,6 +31,20 @@ def test_a_tcp_probe_finds_a_dead_backend_with_no_traffic(lab, io):
     dead.start()
     proxy.wait_for_state(dead, "up")
     assert proxy.members()["a"]["reason"] is None and dead.requests == []
+
+
+@pytest.mark.parametrize("host, family", [("127.0.0.1", socket.AF_INET), ("::1", socket.AF_INET6)])
+def test_a_tcp_probe_finds_a_port_that_goes_silent(lab, host, family):
+    where = (host, lab.port())
+    with socket.create_server(where, family=family, backlog=0):
+        address = ("[%s]:%d" if ":" in host else "%s:%d") % where
+        proxy = lab.proxy([{"name": "a", "address": address}],
+                          {"health": {"interval": "10ms", "timeout": "100ms", "fall": 5}})
+        assert proxy.members()["a"]["state"] == "up"
+        with socket.socket(family) as filler:  # Once the listener's queue is full, it answers nothing.
+            filler.setblocking(False)
+            filler.connect_ex(where)
+            wait_until(lambda: "timeout" in (proxy.members()["a"]["reason"] or ""), "it to be found silent")
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)

@@ -5,6 +5,7 @@
 #include <netinet/tcp.h>
 
 #include "dial/connection.h"
+#include "dial/disconnect.h"
 #include "io/loop.h"
 
 enum {
@@ -40,17 +41,12 @@ static bool is_dropped(int fd) {
            info.tcpi_retransmits && info.tcpi_last_ack_recv >= RECENT_MS;
 }
 
-/* The socket then reports a reset, and never sends the request again. */
-static void disconnect(int fd) {
-    (void)connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr));
-}
-
 static void on_doubt(struct deadline *doubt) {
     struct connection *connection = CONTAINER_OF(doubt, struct connection, doubt);
     if (connection->age == AGE_NEW)
         set_age(connection, AGE_STALLED);
     else if (is_dropped(connection->sock->fd))
-        disconnect(connection->sock->fd);
+        socket_disconnect(connection->sock->fd);
     else if (connection->session->streams)
         deadline_set(doubt, DOUBT_MS);
 }

@@ -1,1 +1,1 @@
-core_sources += files('load_shares.c', 'monitor.c', 'outliers.c', 'probe.c')
+core_sources += files('knock.c', 'load_shares.c', 'monitor.c', 'outliers.c', 'probe.c')

@@ -31,12 +31,12 @@ struct watch {
     const struct roster_entry *entry;
     struct probe probe;
     struct deadline next_probe;
-    uint32_t streak;           /* Probes in a row that contradict its health. */
-    bool untested;             /* It has not been in service yet, so one good probe will do. */
-    bool timed_out;            /* It is down, and its last probe got no answer. */
-    bool is_counted;           /* Included in the roster's `healthy_count`. */
-    uint64_t responses_before; /* Its count when the probe started. */
-    double from, to;           /* The ramp positions that it serves. */
+    uint32_t streak;    /* Probes in a row that contradict its health. */
+    bool untested;      /* It has not been in service yet, so one good probe will do. */
+    bool timed_out;     /* It is down, and its last probe got no answer. */
+    bool is_counted;    /* Included in the roster's `healthy_count`. */
+    uint64_t probed_ms; /* When its last probe started. */
+    double from, to;    /* The ramp positions that it serves. */
     uint64_t stepped_ms;
     struct deadline linger; /* While it is draining and keeps its sessions. */
 };
@@ -202,13 +202,6 @@ static void set_unhealthy(struct watch *watch, const char *what, const char *det
 
 /* ---- Probes ---- */
 
-static uint64_t responses_of(const struct backend *backend) {
-    uint64_t sum = 0;
-    for (size_t i = 0; i < STATUS_CLASSES; i++)
-        sum += COUNTER_SUM(backend->counters, responses[i]);
-    return sum;
-}
-
 /* With probes off, a backend that is down still gets trial connects. */
 static void plan_probe(struct watch *watch, uint64_t delay_ms) {
     bool wanted = watch->monitor->config->health.enabled || !watch->entry->backend->healthy;
@@ -225,7 +218,7 @@ static uint64_t jittered(uint64_t interval_ms) {
 
 static void start_probe(struct deadline *deadline) {
     struct watch *watch = CONTAINER_OF(deadline, struct watch, next_probe);
-    watch->responses_before = responses_of(watch->entry->backend);
+    watch->probed_ms = clock_now_ms();
     probe_start(&watch->probe, watch->entry->endpoint, &watch->monitor->config->health);
 }
 
@@ -244,7 +237,7 @@ static void on_verdict(struct probe *probe, enum verdict verdict, const char *de
     struct watch *watch = CONTAINER_OF(probe, struct watch, probe);
     const struct health_config *config = &watch->monitor->config->health;
     const struct backend *backend = watch->entry->backend;
-    bool merely_busy = verdict == VERDICT_SLOW && responses_of(backend) != watch->responses_before;
+    bool merely_busy = verdict == VERDICT_SLOW && backend_answered_ms(backend) >= watch->probed_ms;
     if (verdict == VERDICT_GOOD) {
         count_good_probe(watch);
     } else if (verdict != VERDICT_UNKNOWN && !merely_busy &&

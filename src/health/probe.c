@@ -7,11 +7,11 @@ enum { BODY_READ_MAX = 64 * KIB };
 void probe_cancel(struct probe *probe) {
     if (!probe->endpoint)
         return;
+    knock_cancel(&probe->knock);
     dial_cancel(&probe->dial);
     deadline_cancel(&probe->deadline);
     if (probe->stream)
         stream_close(probe->stream);
-    endpoint_leave(probe->endpoint);
     *probe = (struct probe){.on_verdict = probe->on_verdict};
 }
 
@@ -86,6 +86,10 @@ static void on_failure(void *owner, const struct failure *failure) {
              failure->detail);
 }
 
+static bool sends_request(const struct health_config *config) {
+    return config->enabled && (config->path || config->grpc);
+}
+
 static void on_stream(struct dial *dial, struct stream *stream) {
     static const struct stream_events events = {.on_head = on_head,
                                                 .on_data = on_data,
@@ -95,7 +99,7 @@ static void on_stream(struct dial *dial, struct stream *stream) {
     struct probe *probe = CONTAINER_OF(dial, struct probe, dial);
     const struct health_config *config = probe->config;
     probe->stream = stream;
-    if (!config->enabled || !(config->path || config->grpc)) {
+    if (!sends_request(config)) {
         conclude(probe, VERDICT_GOOD, NULL);
         return;
     }
@@ -131,12 +135,35 @@ static void on_deadline(struct deadline *deadline) {
     conclude(CONTAINER_OF(deadline, struct probe, deadline), VERDICT_SLOW, "the timeout passed");
 }
 
+static void dial(struct probe *probe) {
+    probe->dial = (struct dial){.on_stream = on_stream, .on_failure = on_dial_failure};
+    dial_start(&probe->dial, probe->endpoint, DIAL_ALONE,
+               &(struct timeouts_config){.connect_ms = probe->config->timeout_ms});
+}
+
+/* A connection finds out what is wrong, and whose fault that is. */
+static void on_knock_answered(struct knock *knock, bool is_open) {
+    struct probe *probe = CONTAINER_OF(knock, struct probe, knock);
+    if (is_open)
+        conclude(probe, VERDICT_GOOD, NULL);
+    else
+        dial(probe);
+}
+
+/* Whether one open TCP port is all that the probe asks for, and what it is likely to find. */
+static bool may_knock(const struct endpoint *endpoint, const struct health_config *config) {
+    return !sends_request(config) && !endpoint->tls && endpoint->protocol == PROTOCOL_HTTP1 &&
+           endpoint->socket_count == 1 && endpoint->sockets[0].any.sa_family != AF_UNIX &&
+           endpoint->backend->healthy;
+}
+
 void probe_start(struct probe *probe, struct endpoint *endpoint, const struct health_config *config) {
     probe->config = config;
-    probe->endpoint = endpoint_enter(endpoint);
-    probe->dial = (struct dial){.on_stream = on_stream, .on_failure = on_dial_failure};
+    probe->endpoint = endpoint;
+    probe->knock.on_answer = on_knock_answered;
+    bool knocks = may_knock(endpoint, config) && knock_start(&probe->knock, &endpoint->sockets[0]);
     probe->deadline.on_expiry = on_deadline;
     deadline_set(&probe->deadline, config->timeout_ms);
-    dial_start(&probe->dial, endpoint, DIAL_ALONE,
-               &(struct timeouts_config){.connect_ms = config->timeout_ms});
+    if (!knocks)
+        dial(probe);
 }

@@ -3,6 +3,7 @@
 
 #include "base/deadline.h"
 #include "dial/dial.h"
+#include "health/knock.h"
 #include "http/grpc.h"
 
 enum verdict {
@@ -19,6 +20,7 @@ struct probe {
 
     const struct health_config *config;
     struct endpoint *endpoint; /* NULL unless it is running. */
+    struct knock knock;
     struct dial dial;
     struct stream *stream;
     struct deadline deadline;
@@ -27,7 +29,7 @@ struct probe {
     char body_start[GRPC_HEALTH_REPLY_SIZE];
 };
 
-/* The config must stay valid until the verdict; while it runs, `probe->config` may be replaced. */
+/* Both must stay valid until the verdict; while it runs, `probe->config` may be replaced. */
 void probe_start(struct probe *probe, struct endpoint *endpoint, const struct health_config *config);
 /* Does nothing to a probe that is not running. */
 void probe_cancel(struct probe *probe);
