@@ -417,4 +417,5 @@ def test_a_large_pool_with_long_names_fits_a_phone(lab, page):
     page.click("#hot-keys .key")
     wait_until(lambda: page.each("#order li"))
     assert "The busiest is" in page.each("#skyline-caption")[0]
+    assert min(page.each("#backends td.name, #hot-keys .owner", "node.offsetWidth")) > 280
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
