@@ -102,3 +102,8 @@ def test_the_configs_secrets_take_the_token(proxy):
     assert ask(proxy, "sesame", url="/chat/k", method="POST").text.count("hunter2") == 2
     assert (ask(proxy, "wrong", url="/").status, ask(proxy).status,
             ask(proxy, url="/a b").status) == (401, 400, 400)
+
+
+def test_no_control_character_reaches_the_terminal(lab):
+    proxy = lab.prepare({"pools": {"web": lab.pool(["127.0.0.1:1"], key="query:k")}})
+    assert r'"\x1b\u009bé", from query:k' in run("explain", proxy.config_path, "/?k=%1B%C2%9B%C3%A9").stdout

@@ -26,10 +26,8 @@ static void add_order(json_t *answer, const struct pool_config *pool, struct sli
 
 /* A control character from a URL or a body must not reach the terminal. */
 static void print_text(const json_t *text) {
-    for (size_t i = 0; i < json_string_length(text); i++) {
-        uint8_t byte = (uint8_t)json_string_value(text)[i];
-        buffer_format(&output, byte < ' ' || byte == 0x7f ? "%%%02X" : "%c", byte);
-    }
+    if (json_is_string(text))
+        append_printable(&output, (struct slice){json_string_value(text), json_string_length(text)});
 }
 
 /* Prints `form`, with the answer's member NAME for each {NAME}. */
