@@ -80,3 +80,21 @@ def test_a_session_from_elsewhere_or_earlier_gets_nobody_in(lab, issuer, version
     proxy.config["listen"][0]["client_ca"] = lab.authority.path
     proxy.reload()
     assert not is_served(proxy, context=contexts[1], session=clients[1].wire.tls.session)
+
+
+@pytest.mark.parametrize("protocol, alpn", [("http1+tls", "http/1.1"), ("http2+tls", "h2")])
+def test_naming_a_guarded_host_on_another_ones_connection_gains_nothing(lab, issuer, version, protocol, alpn):
+    routes = [{"host": "inner.test", "when": {"client_fingerprint": True}, "pool": "web"}, {"respond": 403}]
+    proxy, _ = start(lab, issuer, "optional", routes=routes)
+    clients = [proxy.client(protocol, context=holding(lab, version, files, alpn), server_name="other.test")
+               for files in (None, issuer.issue())]
+    assert [client.get(fields={"Host": "inner.test"}).status for client in clients] == [403, 200]
+
+
+def test_a_changed_client_ca_is_taken_up_without_a_reload(lab, issuer, version):
+    proxy, _ = start(lab, issuer, "required")
+    successor = Authority(lab.folder)
+    successor.path.replace(issuer.path)
+    proxy.wait_for_log("renewed the certificates")
+    assert [is_served(proxy, context=holding(lab, version, each.issue()))
+            for each in (issuer, successor)] == [False, True]
