@@ -4,7 +4,7 @@
 
 enum {
     FINEST_STEPS = 256,
-    /* Each band costs a walk. If there are more, the ramps are rounded to coarser steps. */
+    /* Each band may cost a walk. If there are more, the ramps are rounded to coarser steps. */
     BANDS_MAX = 4,
 };
 

@@ -19,5 +19,5 @@ struct service_state {
 /* `state->ranges` must have room. */
 void service_state_read(struct service_state *state, const struct roster *roster);
 
-/* Writes a share for each entry. It walks the whole ring, perhaps several times; any thread may call it. */
+/* Writes a share for each entry. It may walk the whole ring, even several times; any thread may call it. */
 void shares_compute(const struct roster *roster, const struct service_state *state, double *shares);

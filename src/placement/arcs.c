@@ -39,16 +39,3 @@ void ringway_arcs_next(struct arcs *arcs) {
     if (end > 0)
         arcs->end = end < CIRCLE_LENGTH ? (double)end / (double)CIRCLE_LENGTH : 1;
 }
-
-/* Flattened, so that the cursor stays in registers. */
-__attribute__((flatten)) void ringway_arcs_shares(const struct ringway_placement *placement,
-                                                  const bool *serving, double *shares) {
-    struct arcs arcs;
-    if (!ringway_arcs_start(&arcs, placement, serving))
-        return;
-    while (arcs.end < 1) {
-        double start = arcs.end;
-        ringway_arcs_next(&arcs);
-        shares[arcs.member] += arcs.end - start;
-    }
-}

@@ -8,6 +8,7 @@
  *   walk.c         goes round the circle from a key
  *   rendezvous.c   scores the members, and has no circle
  *   arcs.c         measures the circle
+ *   shares.c       adds up each member's arcs
  *   placement.c    the public functions */
 #pragma once
 
@@ -51,6 +52,7 @@ struct ringway_placement {
     struct ringway_placement *base;
     uint16_t *base_ranks; /* For each of the base's ranks, the one here, or NO_RANK. */
     atomic_size_t references;
+    _Atomic(double *) full_shares; /* With every member serving. NULL until they are first needed. */
     struct entry *entries;
     char *names;
 };
@@ -90,4 +92,4 @@ size_t ringway_rendezvous_find(const struct ringway_placement *placement, const 
                                ringway_filter *accept, void *context);
 void ringway_rendezvous_order(const struct ringway_placement *placement, const void *key, size_t length,
                               size_t *choices, size_t wanted);
-void ringway_arcs_shares(const struct ringway_placement *placement, const bool *serving, double *shares);
+void ringway_circle_shares(const struct ringway_placement *placement, const bool *serving, double *shares);

@@ -7,6 +7,7 @@ placement_sources = files(
   'rendezvous.c',
   'reuse.c',
   'schemes.c',
+  'shares.c',
   'walk.c',
 )
 placement_deps = [

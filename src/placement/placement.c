@@ -31,6 +31,7 @@ static bool copy_members(struct ringway_placement *placement) {
 static void destroy(struct ringway_placement *placement) {
     ringway_placement_free(placement->base);
     ringway_circle_free(&placement->circle);
+    free(placement->full_shares);
     free(placement->base_ranks);
     free(placement->members);
     free(placement->entries);
@@ -113,18 +114,17 @@ static void share_by_weight(const struct ringway_placement *placement, const boo
     double total = 0;
     for (size_t rank = 0; rank < placement->count; rank++) {
         const struct entry *entry = &placement->entries[rank];
-        if (!serving || serving[entry->member])
-            total += shares[entry->member] = entry->weight;
+        total += shares[entry->member] = !serving || serving[entry->member] ? entry->weight : 0;
     }
     for (size_t i = 0; total > 0 && i < placement->count; i++)
         shares[i] /= total;
 }
 
 void ringway_shares(const struct ringway_placement *placement, const bool *serving, double *shares) {
-    for (size_t i = 0; i < placement->count; i++)
-        shares[i] = 0;
+    if (placement->count == 0)
+        return;
     if (has_circle(placement))
-        ringway_arcs_shares(placement, serving, shares);
+        ringway_circle_shares(placement, serving, shares);
     else
         share_by_weight(placement, serving, shares);
 }

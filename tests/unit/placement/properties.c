@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "placement/cursor.h"
+#include "placement/arcs.h"
 #include "suite.h"
 
 enum {
@@ -123,6 +123,23 @@ static void expect_same_points(const struct ringway_placement *placement,
     }
 }
 
+/* With so few members out, the shares are derived, and not measured as they are here. */
+static void expect_measured_shares(const struct ringway_placement *placement) {
+    bool serving[NAME_COUNT];
+    double shares[NAME_COUNT], measured[NAME_COUNT] = {0};
+    for (size_t i = 0; i < placement->count; i++)
+        serving[i] = i == 0 || below(30);
+    struct arcs arcs;
+    ringway_arcs_start(&arcs, placement, serving);
+    while (arcs.end < 1) {
+        double start = arcs.end;
+        ringway_arcs_next(&arcs);
+        measured[arcs.member] += arcs.end - start;
+    }
+    ringway_shares(placement, serving, shares);
+    ck_assert_mem_eq(shares, measured, placement->count * sizeof *shares);
+}
+
 /* Frees `previous`, and returns its successor. */
 static struct ringway_placement *rebuild_and_compare(struct ringway_placement *previous,
                                                      const struct pool *pool) {
@@ -130,8 +147,10 @@ static struct ringway_placement *rebuild_and_compare(struct ringway_placement *p
     struct ringway_placement *next =
         ringway_placement_rebuild(previous, &pool->options, pool->members, pool->count);
     ringway_placement_free(previous);
-    if (pool->options.algorithm != RINGWAY_RENDEZVOUS)
+    if (pool->options.algorithm != RINGWAY_RENDEZVOUS) {
         expect_same_points(next, fresh);
+        expect_measured_shares(next);
+    }
 
     for (uint32_t key = 0; key < KEYS; key++) {
         size_t choices[3] = {0}, fresh_choices[3] = {0};
@@ -252,6 +271,17 @@ START_TEST(shares_are_what_keys_do) {
 }
 END_TEST
 
+START_TEST(derived_shares_hold_at_the_ends_of_the_circle) {
+    for (size_t trial = 0; trial < 300; trial++) {
+        struct pool pool = random_pool(RINGWAY_RING, 60);
+        pool.options.vnodes = 1;
+        struct ringway_placement *placement = build(&pool);
+        expect_measured_shares(placement);
+        ringway_placement_free(placement);
+    }
+}
+END_TEST
+
 /* The busiest member's share over the mean, in a default ring on the subnet 10.0.N. */
 static double imbalance(size_t count, size_t subnet) {
     struct pool pool = {.count = count};
@@ -278,4 +308,5 @@ END_TEST
 
 RUN_TESTS("placement properties", a_change_leaves_the_order_of_the_others_alone,
           a_rebuild_equals_a_fresh_build, a_large_circle_is_shared_until_it_has_changed_much,
-          find_gives_the_first_accepted_choice, shares_are_what_keys_do, the_default_ring_is_even)
+          find_gives_the_first_accepted_choice, shares_are_what_keys_do,
+          derived_shares_hold_at_the_ends_of_the_circle, the_default_ring_is_even)
