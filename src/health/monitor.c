@@ -18,6 +18,7 @@ enum {
 struct monitor {
     const struct pool_config *config;
     struct roster *roster;
+    void (*alarm)(void);
     struct deadline next_step; /* Of the ramps, or of the shares after a change. */
     struct outliers outliers;
     struct deadline next_review;
@@ -303,6 +304,7 @@ static void watch_new_backend(struct monitor *monitor, const struct roster_entry
                             .probe.on_verdict = on_verdict,
                             .next_probe.on_expiry = start_probe,
                             .untested = true};
+    backend->alarm = monitor->alarm;
     snprintf(backend->reason, sizeof backend->reason, "awaiting its first probe");
 
     /* Without failover, no other backend could take its keys while it waited. */
@@ -381,8 +383,9 @@ void monitor_follow(struct monitor *monitor, struct roster *roster, const struct
     step_all(&monitor->next_step);
 }
 
-struct monitor *monitor_new(struct pool *pool) {
+struct monitor *monitor_new(struct pool *pool, void (*alarm)(void)) {
     struct monitor *monitor = memory_new(1, sizeof *monitor);
+    monitor->alarm = alarm;
     monitor->next_step.on_expiry = step_all;
     monitor->next_review.on_expiry = review_outliers;
     monitor->outliers = (struct outliers){.pool = pool, .on_change = on_standing_change};

@@ -6,14 +6,15 @@
 
 struct monitor;
 
-struct monitor *monitor_new(struct pool *pool);
+/* Workers call `alarm` to ask for monitor_review_traffic(). */
+struct monitor *monitor_new(struct pool *pool, void (*alarm)(void));
 void monitor_free(struct monitor *monitor);
 
 /* Watches `roster` from now on, and readies it for the workers. Both arguments stay valid until the next such
  * call returns. New backends serve after a good probe, or with `at_start` at once. */
 void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
                     bool at_start);
-/* Looks at what traffic has shown, after backend_alarm(). Returns whether any connect has been failing. */
+/* Looks at what traffic has shown. Returns whether any connect has been failing. */
 bool monitor_review_traffic(struct monitor *monitor);
 /* Why backends that are known to be bad get requests, or NULL. */
 const char *monitor_failing_open(const struct monitor *monitor);

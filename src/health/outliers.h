@@ -21,7 +21,7 @@ struct outliers {
     const char *failing_open; /* Why backends that are known to fail still get requests, or NULL. */
 };
 
-/* Returns whether to review again in OUTLIERS_REVIEW_MS. Otherwise backend_alarm() says when. */
+/* Returns whether to review again in OUTLIERS_REVIEW_MS. Otherwise a backend's alarm says when. */
 bool outliers_review(struct outliers *outliers, uint64_t now_ms);
 /* Gives a backend a clean record, without a call of `on_change`. */
 void outliers_pardon(struct backend *backend);

@@ -2,8 +2,6 @@
 
 #include <stdio.h>
 
-void (*backend_alarm)(void);
-
 struct backend *backend_new(const char *name) {
     static atomic_uint_least64_t last_id;
     struct backend *backend = memory_new_aligned(sizeof *backend + thread_count * sizeof *backend->counters);
@@ -51,5 +49,5 @@ void backend_report_connect(struct backend *backend, bool succeeded) {
     }
     unsigned failures = ++backend->failed_connects;
     if (failures == 1 || failures == CONNECT_FAILURES_TO_EJECT)
-        backend_alarm();
+        backend->alarm();
 }

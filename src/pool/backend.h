@@ -69,6 +69,8 @@ struct backend {
     _Atomic double admin_weight; /* Set by the admin API for the next roster, or 0. */
     uint64_t id;                 /* Never reused. */
     atomic_uint lifetime;        /* Rises each time that it may have lost its cache. */
+    /* For a worker to call when traffic has shown something that the control thread should look at. */
+    void (*alarm)(void);
     refcount references;
     char name[MEMBER_NAME_SIZE];
 
@@ -93,10 +95,6 @@ struct backend {
     atomic_uint_least64_t bans_old_until_ms; /* Until then, no thread keeps an old connection to it. */
     struct backend_counters counters[];      /* For each thread. */
 };
-
-/* Called on a worker when traffic has shown something that the control thread should look at. Set before any
- * worker starts. */
-extern void (*backend_alarm)(void);
 
 /* It starts out of service. */
 struct backend *backend_new(const char *name);

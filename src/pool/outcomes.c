@@ -14,7 +14,7 @@ static struct evidence *note_trouble(const struct ticket *ticket) {
         return NULL;
     store_if_changed(&pool->troubled_ms);
     if (!pool->collects_evidence && !atomic_exchange(&pool->collects_evidence, true))
-        backend_alarm();
+        ticket->endpoint->backend->alarm();
     return &ticket->endpoint->backend->evidence;
 }
 

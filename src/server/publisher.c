@@ -41,6 +41,7 @@ static struct {
     bool stopping;
     bool knows_members; /* Every pool's, at some time. */
     void (*on_live)(void);
+    void (*traffic_alarm)(void);
     size_t default_max_connections;
     struct writer *access_log;
 
@@ -80,7 +81,7 @@ static struct keeper *new_keeper(void) {
     keeper->pool = pool_new();
     keeper->membership =
         membership_new(loop_uv(), (struct membership_owner){on_members_changed, is_member_healthy, keeper});
-    keeper->monitor = monitor_new(keeper->pool);
+    keeper->monitor = monitor_new(keeper->pool, self.traffic_alarm);
     return keeper;
 }
 
@@ -235,9 +236,10 @@ void publisher_stage(struct settings *settings) {
     task_defer(&self.begin);
 }
 
-void publisher_open(size_t default_max_connections, void (*on_live)(void)) {
+void publisher_open(size_t default_max_connections, void (*on_live)(void), void (*traffic_alarm)(void)) {
     self.default_max_connections = default_max_connections;
     self.on_live = on_live;
+    self.traffic_alarm = traffic_alarm;
     self.settling.on_expiry = on_settling_over;
     self.begin.run = begin_round;
     self.applied.run = on_applied;

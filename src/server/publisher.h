@@ -4,8 +4,9 @@
 #include "admin/admin.h"
 #include "server/settings.h"
 
-/* `on_live` is called each time staged settings are in effect on every worker. */
-void publisher_open(size_t default_max_connections, void (*on_live)(void));
+/* `on_live` is called each time staged settings are in effect on every worker. Workers call `traffic_alarm`
+ * to ask for publisher_review_traffic(). */
+void publisher_open(size_t default_max_connections, void (*on_live)(void), void (*traffic_alarm)(void));
 /* Only while it is not busy, and after the workers have ended. */
 void publisher_close(void);
 

@@ -224,7 +224,6 @@ static void open_control(int descriptors) {
     mailbox_open(&self.mailbox);
     dial_open_thread();
     uv_async_init(loop_uv(), &self.traffic_alarm, on_traffic_alarm);
-    backend_alarm = raise_traffic_alarm;
     for (size_t i = 0; i < COUNT_OF(handled_signals); i++) {
         uv_signal_init(loop_uv(), &self.signals[i]);
         uv_signal_start(&self.signals[i], on_signal, handled_signals[i]);
@@ -270,7 +269,7 @@ static int serve(struct settings *settings, const char *config_path, int descrip
         exit_now(EXIT_FAILURE);
     }
 
-    publisher_open((size_t)(ceiling - in_use) / 2, on_settings_live);
+    publisher_open((size_t)(ceiling - in_use) / 2, on_settings_live, raise_traffic_alarm);
     reload_open(config_path);
     publisher_stage(settings);
     mask_routine_signals(SIG_UNBLOCK);

@@ -44,11 +44,11 @@ static inline struct simulation simulation_start(size_t count, const char *optio
     free(members);
     for (size_t i = 0; i < count; i++) {
         simulation.roster->entries[i].backend->healthy = true;
+        simulation.roster->entries[i].backend->alarm = ignore_alarm;
         put_in_service(simulation.roster->entries[i].backend, true);
     }
     simulation.roster->healthy_count = count;
     load_shares_update(simulation.roster);
-    backend_alarm = ignore_alarm;
     return simulation;
 }
 
