@@ -4,7 +4,7 @@
 _ringway() {
     local word=$2 previous=$3 choices
     if ((COMP_CWORD == 1)); then
-        choices="run check route explain diff status drain enable weight reload --help --version"
+        choices="run check route explain diff status drain enable weight reload upgrade --help --version"
     elif [[ $previous =~ ^(--pool|--next|--client|--admin|-X|-H)$ ]]; then
         return
     elif [[ $word == -* ]]; then
@@ -16,7 +16,7 @@ _ringway() {
         status) choices="--pool --all --watch --json --admin" ;;
         drain) choices="--pool --wait --admin" ;;
         enable | weight) choices="--pool --admin" ;;
-        reload) choices="--admin" ;;
+        reload | upgrade) choices="--admin" ;;
         esac
         choices+=" --help --version"
     else

@@ -19,9 +19,9 @@ def begin_shutdown(proxy, number=signal.SIGTERM):
     wait_until(lambda: not is_listening(proxy.port), "the port to close")
 
 
-def ask_until_dismissed(client, answered):
+def ask_until_dismissed(client, answered, has_enough=lambda: False):
     """Any request that fails raises, unless GOAWAY says that it was never taken."""
-    while True:
+    while not has_enough():
         try:
             response = client.request("POST", body=b"work")
         except ConnectionError:
@@ -147,10 +147,3 @@ def test_term_while_the_start_waits_for_discovery(lab):
     gate.wait_for()
     proxy.signal(signal.SIGTERM)
     assert proxy.wait_for_exit() == 0
-
-
-def test_usr2_ends_nothing(lab):
-    proxy = lab.proxy([lab.backend()])
-    proxy.signal(signal.SIGUSR2)
-    proxy.wait_for_log("USR2 does nothing")
-    assert proxy.get().status == 200

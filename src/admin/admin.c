@@ -87,6 +87,14 @@ static bool admit_token(struct call *call, const struct request *request) {
     return false;
 }
 
+static bool admit_change(struct call *call, const struct request *request) {
+    if (!admit_token(call, request))
+        return false;
+    if (request->view.objection)
+        call_refuse(call, 409, "%s", request->view.objection);
+    return !request->view.objection;
+}
+
 static bool admit_method(struct call *call, const struct head *head, bool acts) {
     if (acts ? slice_equals(head->method, SLICE("POST"))
              : call->asked_head || slice_equals(head->method, SLICE("GET")))
@@ -208,8 +216,8 @@ static void serve_history(struct call *call, const struct request *request) {
 
 /* ---- Acting ---- */
 
-static void on_reloaded(struct reload_request *reload, const char *faults) {
-    struct call *call = CONTAINER_OF(reload, struct call, reload);
+static void on_reloaded(struct change_request *reload, const char *faults) {
+    struct call *call = CONTAINER_OF(reload, struct call, change);
     if (faults)
         call_refuse(call, 422, "the reload failed, and nothing has changed\n%.*s",
                     SLICE_FORMAT(without_padding(slice_of(faults))));
@@ -218,8 +226,21 @@ static void on_reloaded(struct reload_request *reload, const char *faults) {
 }
 
 static void serve_reload(struct call *call, const struct request *request) {
-    call->reload.on_done = on_reloaded;
-    call->host->reload(&call->reload);
+    call->change.on_done = on_reloaded;
+    call->host->reload(&call->change);
+}
+
+static void on_upgraded(struct change_request *upgrade, const char *faults) {
+    struct call *call = CONTAINER_OF(upgrade, struct call, change);
+    if (faults)
+        call_refuse(call, 422, "the upgrade failed, and nothing has changed\n%s", faults);
+    else
+        call_answer_json(call, json_pack("{si}", "pid", call->host->view().successor));
+}
+
+static void serve_upgrade(struct call *call, const struct request *request) {
+    call->change.on_done = on_upgraded;
+    call->host->upgrade(&call->change);
 }
 
 /* Returns NULL after answering the call. */
@@ -353,6 +374,7 @@ static const struct path_rule *read_target(struct request *request, char *room) 
         {"/healthz", false, serve_health},
         {"/readyz", false, serve_readiness},
         {"/reload", true, serve_reload},
+        {"/upgrade", true, serve_upgrade},
         {"/explain", false, serve_explanation},
         {0},
     };
@@ -376,7 +398,7 @@ static void on_head(struct call *call, const struct head *head) {
     const struct path_rule *rule = read_target(&request, room);
     if (!rule)
         call_refuse(call, 404, "there is no such endpoint; try /status");
-    else if (admit_method(call, head, rule->acts) && (!rule->acts || admit_token(call, &request)))
+    else if (admit_method(call, head, rule->acts) && (!rule->acts || admit_change(call, &request)))
         rule->serve(call, &request);
     free(room);
 }

@@ -21,7 +21,9 @@ struct admin_view {
     const char *token; /* NULL if there is none. */
     const char *io;
     uint64_t uptime_ms;
-    const char *unready; /* Why /readyz fails, or NULL. */
+    const char *unready;   /* Why /readyz fails, or NULL. */
+    const char *objection; /* Why nothing may be changed now, or NULL. */
+    int successor;         /* The process that has taken over in an upgrade, or 0. */
 
     uint64_t generation, failed_reloads;
     const char *last_error; /* The faults of the last reload, a line each, or NULL if it worked. */
@@ -32,21 +34,21 @@ struct admin_view {
     uint64_t access_lines_dropped;
 };
 
-/* A wait for a reload that starts after it. list_remove() of its link cancels the wait, but not the reload.
- */
-struct reload_request {
+/* A wait for a reload or an upgrade. list_remove() of its link cancels the wait, but not the change. */
+struct change_request {
     struct list link;
-    /* `faults` is NULL once the new config is in effect on every worker. */
-    void (*on_done)(struct reload_request *request, const char *faults);
+    /* `faults` is NULL once the change is in effect for every new client. */
+    void (*on_done)(struct change_request *request, const char *faults);
 };
 
 struct admin_host {
     struct admin_view (*view)(void);
     struct admin_pool (*pool)(size_t index); /* Of the view's config. */
     uint64_t (*worker_connections)(unsigned worker);
-    int64_t (*certificate_expiry)(size_t listener); /* The soonest, in seconds since 1970; or 0. */
-    void (*reload)(struct reload_request *request); /* `on_done` may be called before it returns. */
-    void (*rebuild)(size_t index);                  /* Soon gives that pool a new roster. */
+    int64_t (*certificate_expiry)(size_t listener);  /* The soonest, in seconds since 1970; or 0. */
+    void (*reload)(struct change_request *request);  /* `on_done` may be called before it returns. */
+    void (*upgrade)(struct change_request *request); /* Likewise. */
+    void (*rebuild)(size_t index);                   /* Soon gives that pool a new roster. */
 };
 
 struct admin {

@@ -23,7 +23,7 @@ static void free_call(uv_handle_t *handle) {
 }
 
 static void finish(struct call *call) {
-    list_remove(&call->reload.link);
+    list_remove(&call->change.link);
     list_remove(&call->wait.link);
     list_remove(&call->sending);
     deadline_cancel(&call->stall);

@@ -23,7 +23,7 @@ struct call {
     void (*on_head)(struct call *call, const struct head *head);
     bool asked_head;
     struct field extra_field; /* Sent with the answer, if it has a name. */
-    struct reload_request reload;
+    struct change_request change;
 
     /* While a report is awaited and sent. */
     const struct report_format *format;

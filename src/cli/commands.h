@@ -25,3 +25,4 @@ int command_drain(const struct arguments *arguments);
 int command_enable(const struct arguments *arguments);
 int command_weight(const struct arguments *arguments);
 int command_reload(const struct arguments *arguments);
+int command_upgrade(const struct arguments *arguments);

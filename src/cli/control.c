@@ -136,12 +136,22 @@ int command_weight(const struct arguments *arguments) {
     return close_subject(&subject, succeeded);
 }
 
-int command_reload(const struct arguments *arguments) {
+/* Posts to `path`, and prints the answer's number of that name between two texts. */
+static int change_whole(const struct arguments *arguments, const char *path, const char *before,
+                        const char *name, const char *after) {
     struct remote remote;
-    json_t *answer = remote_open(&remote, arguments, true) ? remote_post(&remote, SLICE("/reload")) : NULL;
+    json_t *answer = remote_open(&remote, arguments, true) ? remote_post(&remote, slice_of(path)) : NULL;
     bool succeeded = answer != NULL;
     if (succeeded)
-        buffer_format(&output, "config %.0f is in effect\n", number_at(answer, "generation"));
+        buffer_format(&output, "%s %.0f %s\n", before, number_at(answer, name), after);
     json_decref(answer);
     return remote_close(&remote, succeeded);
+}
+
+int command_reload(const struct arguments *arguments) {
+    return change_whole(arguments, "/reload", "config", "generation", "is in effect");
+}
+
+int command_upgrade(const struct arguments *arguments) {
+    return change_whole(arguments, "/upgrade", "process", "pid", "has taken over");
 }

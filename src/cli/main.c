@@ -29,6 +29,7 @@ static const struct command commands[] = {
         .details = "Signals:\n"
                    "  HUP        reload CONFIG, all or nothing\n"
                    "  USR1       reopen the access log\n"
+                   "  USR2       hand over to the program that is now on disk\n"
                    "  TERM, INT  finish open requests and exit; a second one exits at once\n",
         .options = "",
         .least_operands = 1,
@@ -145,6 +146,16 @@ static const struct command commands[] = {
         .least_operands = 1,
         .most_operands = 1,
         .run = command_reload,
+    },
+    {
+        .name = "upgrade",
+        .synopsis = "CONFIG [--admin ADDRESS]",
+        .summary = "Has a running ringway hand over to the program on disk, and waits for the outcome.",
+        .details = ADMIN_HELP,
+        .options = "a",
+        .least_operands = 1,
+        .most_operands = 1,
+        .run = command_upgrade,
     },
 };
 

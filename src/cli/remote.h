@@ -1,8 +1,7 @@
 /* A client of a running ringway's admin listener. A function that fails has complained. */
 #pragma once
 
-#include <jansson.h>
-
+#include "base/json.h"
 #include "cli/commands.h"
 
 struct remote {
@@ -27,16 +26,6 @@ bool remote_keep_pool(json_t *status, const char *name);
 
 /* Sleeps between two polls: at least this long, and longer if the last was costly. */
 void remote_pause(const struct remote *remote, uint64_t least_ms);
-
-/* Members of an answer. One that is missing or null is "" or 0. */
-static inline const char *text_at(const json_t *object, const char *name) {
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
-static inline double number_at(const json_t *object, const char *name) {
-    return json_number_value(json_object_get(object, name));
-}
 
 static inline bool text_is(const json_t *object, const char *name, const char *text) {
     return strcmp(text_at(object, name), text) == 0;

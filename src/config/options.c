@@ -73,6 +73,8 @@ static const struct option timeouts_options[] = {
      .help = "How long the host of a client or a backend may leave TCP unanswered during a request or tunnel."},
     {"shutdown", OPTION_DURATION, AT(timeouts_config, shutdown_ms), .fallback = TEXT("25s"),
      .help = "How long open requests may run on after TERM or INT."},
+    {"upgrade", OPTION_DURATION, AT(timeouts_config, upgrade_ms), .fallback = TEXT("1h"),
+     .help = "How long the old process may go on with its open requests and tunnels after an upgrade in place."},
 };
 
 const struct section timeouts_section = {

@@ -7,7 +7,7 @@
 
 struct timeouts_config {
     uint64_t request_head_ms, connect_ms, client_idle_ms, response_ms, backend_idle_ms, tunnel_ms,
-        half_closed_ms, queue_ms, dead_peer_ms, shutdown_ms;
+        half_closed_ms, queue_ms, dead_peer_ms, shutdown_ms, upgrade_ms;
 };
 
 /* In order, and none lies within another. */

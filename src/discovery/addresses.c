@@ -1,5 +1,6 @@
 #include "discovery/addresses.h"
 
+#include "base/json.h"
 #include "base/memory.h"
 
 union socket_address socket_from_ip(enum family family, const struct ip *ip, uint16_t port) {
@@ -71,4 +72,35 @@ void host_addresses_clear(struct host_addresses *addresses) {
         ip_list_clear(&addresses->missing[family]);
     }
     addresses->problem = NULL;
+}
+
+static void record_list(json_t *records, const struct ip_list *list, size_t family) {
+    for (size_t i = 0; i < list->count; i++) {
+        const struct known_ip *known = &list->items[i];
+        char text[IP_TEXT_SIZE];
+        json_array_append_new(records, json_pack("{so sb si}", "ip",
+                                                 bytes_json(slice_between(text, put_ip(text, &known->ip))),
+                                                 "is_v6", family == FAMILY_V6, "misses", known->misses));
+    }
+}
+
+json_t *host_addresses_record(const struct host_addresses *addresses) {
+    json_t *ips = json_array();
+    for (size_t family = 0; family < FAMILY_COUNT; family++) {
+        record_list(ips, &addresses->families[family], family);
+        record_list(ips, &addresses->missing[family], family);
+    }
+    return json_pack("{so sI}", "ips", ips, "name_digest", (json_int_t)addresses->name_digest);
+}
+
+void host_addresses_restore(struct host_addresses *addresses, const json_t *record) {
+    const json_t *ips = json_object_get(record, "ips");
+    addresses->name_digest = count_at(record, "name_digest");
+    for (size_t i = 0; i < json_array_size(ips); i++) {
+        const json_t *each = json_array_get(ips, i);
+        struct known_ip known = {.misses = (unsigned)count_at(each, "misses")};
+        struct ip_list *lists = known.misses ? addresses->missing : addresses->families;
+        if (ip_parse(&known.ip, slice_of(text_at(each, "ip"))))
+            ip_list_add(&lists[flag_at(each, "is_v6") ? FAMILY_V6 : FAMILY_V4], known);
+    }
 }

@@ -1,6 +1,8 @@
 /* What is known of a hostname's addresses, from one lookup to the next. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/address.h"
 
 /* Some DNS services give a changing few of a name's records. One that an answer leaves out is remembered for
@@ -33,3 +35,6 @@ struct host_addresses {
 /* Takes over `answer`. Returns whether anything changed, as it does while any address is missing. */
 bool host_addresses_update(struct host_addresses *addresses, enum family family, struct ip_list *answer);
 void host_addresses_clear(struct host_addresses *addresses);
+/* For an upgrade. Only one with no address yet may be restored. */
+json_t *host_addresses_record(const struct host_addresses *addresses);
+void host_addresses_restore(struct host_addresses *addresses, const json_t *record);

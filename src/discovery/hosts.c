@@ -123,11 +123,15 @@ void hosts_free(struct hosts *hosts) {
     free(hosts);
 }
 
+static struct host *host_named(struct hosts *hosts, const char *name) {
+    struct host *const *found = tfind(&(struct host){.name = (char *)name}, &hosts->by_name, compare_hosts);
+    return found ? *found : host_new(hosts, name);
+}
+
 const struct host_addresses *hosts_use(struct hosts *hosts, struct slice name, bool is_absolute) {
     char text[ADDRESS_TEXT_SIZE];
     *put_slice(put_slice(text, name), is_absolute ? SLICE(".") : SLICE_EMPTY) = '\0';
-    struct host *const *found = tfind(&(struct host){.name = text}, &hosts->by_name, compare_hosts);
-    struct host *host = found ? *found : host_new(hosts, text);
+    struct host *host = host_named(hosts, text);
     host->is_used = true;
     return &host->addresses;
 }
@@ -141,6 +145,22 @@ void hosts_sweep(struct hosts *hosts) {
             host_free(host);
     }
     start_lookups(hosts);
+}
+
+json_t *hosts_record(const struct hosts *hosts) {
+    json_t *record = json_object();
+    LIST_EACH(link, &hosts->all) {
+        const struct host *host = CONTAINER_OF(link, struct host, link);
+        json_object_set_new(record, host->name, host_addresses_record(&host->addresses));
+    }
+    return record;
+}
+
+void hosts_restore(struct hosts *hosts, json_t *record) {
+    const char *name;
+    json_t *addresses;
+    json_object_foreach(record, name, addresses)
+        host_addresses_restore(&host_named(hosts, name)->addresses, addresses);
 }
 
 bool hosts_are_settled(const struct hosts *hosts) {

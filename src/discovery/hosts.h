@@ -14,6 +14,10 @@ const struct host_addresses *hosts_use(struct hosts *hosts, struct slice name, b
 /* Forgets the names that were not used since the last sweep. */
 void hosts_sweep(struct hosts *hosts);
 
+/* For an upgrade. Names that are restored are still looked up at once. */
+json_t *hosts_record(const struct hosts *hosts);
+void hosts_restore(struct hosts *hosts, json_t *record);
+
 /* Whether each name has been answered or has failed at least once. */
 bool hosts_are_settled(const struct hosts *hosts);
 /* Looks every name up again soon. */

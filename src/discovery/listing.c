@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 
@@ -109,6 +110,29 @@ bool listing_equals(const struct listing *a, const struct listing *b) {
 void listing_clear(struct listing *listing) {
     free(listing->items);
     *listing = (struct listing){0};
+}
+
+json_t *listing_record(const struct listing *listing) {
+    json_t *items = json_array();
+    FOR_EACH(member, *listing)
+        json_array_append_new(items, json_pack("{ss ss sf sb sb}", "name", member->name, "address",
+                                               member->address.text, "weight", member->weight, "drain",
+                                               member->drain, "backup", member->backup));
+    return json_pack("{so sb}", "items", items, "hostnames_are_absolute", listing->hostnames_are_absolute);
+}
+
+void listing_restore(struct listing *listing, const json_t *record) {
+    const json_t *items = json_object_get(record, "items");
+    listing->hostnames_are_absolute = flag_at(record, "hostnames_are_absolute");
+    for (size_t i = 0; i < json_array_size(items); i++) {
+        const json_t *item = json_array_get(items, i);
+        struct member_config member = {.weight = number_at(item, "weight"),
+                                       .drain = flag_at(item, "drain"),
+                                       .backup = flag_at(item, "backup")};
+        snprintf(member.name, sizeof member.name, "%s", text_at(item, "name"));
+        if (!address_parse(&member.address, slice_of(text_at(item, "address"))))
+            listing_append(listing, &member);
+    }
 }
 
 const char *room_take(struct room *room, const struct pool_config *pool, double weight) {

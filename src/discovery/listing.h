@@ -1,6 +1,8 @@
 /* The list of backends that a source emits, and the limits on it. */
 #pragma once
 
+#include <jansson.h>
+
 #include "config/config.h"
 
 enum { SOURCE_ERROR_SIZE = 512 };
@@ -26,6 +28,9 @@ void listing_skip(struct listing *listing, struct slice name, const char *why);
 void listing_finish(struct listing *listing, const struct ringway_options *placement);
 bool listing_equals(const struct listing *a, const struct listing *b);
 void listing_clear(struct listing *listing);
+/* For an upgrade. */
+json_t *listing_record(const struct listing *listing);
+void listing_restore(struct listing *listing, const json_t *record);
 
 bool member_config_equals(const struct member_config *a, const struct member_config *b);
 

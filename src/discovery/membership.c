@@ -276,6 +276,17 @@ struct membership *membership_new(uv_loop_t *loop, struct membership_owner owner
     return membership;
 }
 
+/* The last list was made for other settings, so there is none to fall back on. */
+static void compose_afresh(struct membership *membership) {
+    struct member_list *list = compose(membership);
+    const char *limit = cut_to_fit(membership->pool, list);
+    if (limit)
+        log_error("pool %s: using only its first %zu backends, since it may have at most %s",
+                  membership->pool->name, list->count, limit);
+    replace_list(membership, list);
+    update_flags(membership);
+}
+
 void membership_configure(struct membership *membership, const struct config *config,
                           const struct pool_config *pool) {
     membership->pool = pool;
@@ -290,15 +301,19 @@ void membership_configure(struct membership *membership, const struct config *co
                            (struct membership_owner){schedule_update, is_healthy, membership});
         source_configure(membership->source, pool);
     }
+    compose_afresh(membership);
+}
 
-    /* The last list was made for other settings, so there is none to fall back on. */
-    struct member_list *list = compose(membership);
-    const char *limit = cut_to_fit(pool, list);
-    if (limit)
-        log_error("pool %s: using only its first %zu backends, since it may have at most %s", pool->name,
-                  list->count, limit);
-    replace_list(membership, list);
-    update_flags(membership);
+json_t *membership_record(const struct membership *membership) {
+    return json_pack("{so* so}", "source", membership->source ? source_record(membership->source) : NULL,
+                     "hosts", hosts_record(membership->hosts));
+}
+
+void membership_restore(struct membership *membership, const json_t *record) {
+    if (membership->source && json_object_get(record, "source"))
+        source_restore(membership->source, json_object_get(record, "source"));
+    hosts_restore(membership->hosts, json_object_get(record, "hosts"));
+    compose_afresh(membership);
 }
 
 void membership_close(struct membership *membership) {

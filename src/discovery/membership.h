@@ -3,6 +3,7 @@
  * Everything here runs on the thread of the given loop, and `on_change` is only ever called from the loop. */
 #pragma once
 
+#include <jansson.h>
 #include <uv.h>
 
 #include "pool/member.h"
@@ -42,6 +43,10 @@ struct membership *membership_new(uv_loop_t *loop, struct membership_owner owner
  * membership_close(). A source or hostname that is unchanged keeps its connection and its last answer. */
 void membership_configure(struct membership *membership, const struct config *config,
                           const struct pool_config *pool);
+/* The last answers of the source and of DNS. A successor restores them after membership_configure(), and
+ * uses them until it has its own. */
+json_t *membership_record(const struct membership *membership);
+void membership_restore(struct membership *membership, const json_t *record);
 /* Frees it, perhaps later in the loop. No callback follows. */
 void membership_close(struct membership *membership);
 

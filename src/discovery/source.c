@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/json.h"
 #include "base/line_file.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -253,6 +254,29 @@ void source_configure(struct source *source, const struct pool_config *pool) {
     source->type = types[pool->discovery.type];
     source->state = source->type->open(source);
     source_restart(source, 0);
+}
+
+json_t *source_record(const struct source *source) {
+    if (!source->has_data)
+        return NULL;
+    return json_pack("{so so sb so*}", "listing", listing_record(&source->listing), "current_ms",
+                     count_json(clock_now_ms() - source_status(source).age_ms), "is_on_probation",
+                     probation_left_ms(source) > 0, type_name(source),
+                     source->type->record ? source->type->record(source->state) : NULL);
+}
+
+void source_restore(struct source *source, const json_t *record) {
+    listing_restore(&source->listing, json_object_get(record, "listing"));
+    listing_finish(&source->listing, &source->pool->placement);
+    if (passed_limit(source->pool, &source->listing)) {
+        listing_clear(&source->listing);
+        return;
+    }
+    if (source->type->restore)
+        source->type->restore(source->state, json_object_get(record, type_name(source)));
+    source->has_data = true;
+    source->current_ms = count_at(record, "current_ms");
+    source->recovered_ms = flag_at(record, "is_on_probation") ? clock_now_ms() : 0;
 }
 
 void source_free(struct source *source) {

@@ -22,6 +22,9 @@ struct source_type {
     void (*list)(void *state, struct listing *listing);
     /* Frees `state`, perhaps later in the loop, and never uses the source again. */
     void (*close)(void *state);
+    /* For an upgrade, if it remembers what the registry will not say again. Otherwise NULL. */
+    json_t *(*record)(const void *state);
+    void (*restore)(void *state, const json_t *record);
 };
 
 extern const struct source_type srv_source, file_source, consul_source, etcd_source, zookeeper_source,
@@ -49,6 +52,9 @@ struct source *source_new(uv_loop_t *loop, struct dns *dns, struct membership_ow
 /* `pool` has a source, and the previous one is still valid. A source whose options changed starts afresh,
  * but keeps its listing until it has a new one. */
 void source_configure(struct source *source, const struct pool_config *pool);
+/* For an upgrade. The record is NULL if there has never been a list. */
+json_t *source_record(const struct source *source);
+void source_restore(struct source *source, const json_t *record);
 void source_free(struct source *source);
 struct discovery_status source_status(const struct source *source);
 

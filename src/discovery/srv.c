@@ -1,4 +1,7 @@
 /* Backends from DNS SRV records, asked for at an interval. */
+#include <stdio.h>
+
+#include "base/json.h"
 #include "base/memory.h"
 #include "discovery/source.h"
 
@@ -112,5 +115,39 @@ static void srv_close(void *state) {
     free(srv);
 }
 
+static json_t *srv_record(const void *state) {
+    const struct srv *srv = state;
+    json_t *records = json_array();
+    for (size_t i = 0; i < srv->count; i++) {
+        const struct service_record *record = &srv->records[i].record;
+        json_array_append_new(records, json_pack("{so si si si si}", "target", text_json(record->target),
+                                                 "port", record->port, "priority", record->priority, "weight",
+                                                 record->weight, "misses", srv->records[i].misses));
+    }
+    return records;
+}
+
+static void srv_restore(void *state, const json_t *records) {
+    struct srv *srv = state;
+    srv->count = json_array_size(records);
+    srv->records = memory_new(srv->count + 1, sizeof *srv->records);
+    for (size_t i = 0; i < srv->count; i++) {
+        const json_t *each = json_array_get(records, i);
+        struct known_record *known = &srv->records[i];
+        snprintf(known->record.target, sizeof known->record.target, "%s", text_at(each, "target"));
+        known->record.port = (uint16_t)count_at(each, "port");
+        known->record.priority = (uint16_t)count_at(each, "priority");
+        known->record.weight = (uint16_t)count_at(each, "weight");
+        known->misses = (unsigned)count_at(each, "misses");
+        srv->answer_count += !known->misses;
+    }
+}
+
 const struct source_type srv_source = {
-    .open = srv_open, .start = srv_start, .list = srv_list, .close = srv_close};
+    .open = srv_open,
+    .start = srv_start,
+    .list = srv_list,
+    .close = srv_close,
+    .record = srv_record,
+    .restore = srv_restore,
+};

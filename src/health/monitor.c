@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "health/load_shares.h"
@@ -195,7 +196,7 @@ static void set_unhealthy(struct watch *watch, const char *what, const char *det
     if (backend->healthy || strcmp(reason, backend->reason) != 0)
         log_info("pool %s, backend %s is down: %s", watch->monitor->config->name, backend->name, reason);
     memcpy(backend->reason, reason, sizeof reason);
-    backend->lifetime += backend->healthy;
+    backend->cache_epoch += backend->healthy;
     backend->healthy = false;
     watch->streak = 0;
     restate(watch);
@@ -284,6 +285,63 @@ bool monitor_review_traffic(struct monitor *monitor) {
     return failing;
 }
 
+/* ---- Upgrades. Both processes read the same clock. ---- */
+
+/* NULL unless it is ejected. A trial that is under way begins again. */
+static json_t *ejection_record(const struct backend *backend) {
+    const struct outlier_record *outlier = &backend->outlier;
+    if (!backend_is_ejected(backend))
+        return NULL;
+    return json_pack("{so sb so si sf}", "reason", text_json(outlier->reason), "is_silent",
+                     outlier->is_silent, "until_ms", count_json(outlier->until_ms), "strikes",
+                     outlier->strikes, "key_share", outlier->key_share);
+}
+
+static void ejection_restore(struct backend *backend, const json_t *record) {
+    backend->standing = STANDING_EJECTED;
+    backend->outlier = (struct outlier_record){
+        .is_silent = flag_at(record, "is_silent"),
+        .is_convicted = true,
+        .since_ms = clock_now_ms(),
+        .until_ms = count_at(record, "until_ms"),
+        .key_share = number_at(record, "key_share"),
+        .strikes = (unsigned)count_at(record, "strikes"),
+    };
+    snprintf(backend->outlier.reason, sizeof backend->outlier.reason, "%s", text_at(record, "reason"));
+}
+
+json_t *monitor_record(const struct backend *backend) {
+    const struct watch *watch = backend->watch;
+    return json_pack("{sb sb sb so sb sb sb sf sf so sI so*}", "healthy", backend->healthy, "untested",
+                     watch->untested, "timed_out", watch->timed_out, "reason", text_json(backend->reason),
+                     "draining", backend->draining, "drained_by_admin", backend->drained_by_admin,
+                     "keeps_sessions", backend->keeps_sessions, "from", watch->from, "to", watch->to,
+                     "stepped_ms", count_json(watch->stepped_ms), "cache_epoch",
+                     (json_int_t)backend->cache_epoch, "ejection", ejection_record(backend));
+}
+
+static void resume(struct watch *watch, const json_t *record) {
+    const struct pool_config *config = watch->monitor->config;
+    struct backend *backend = watch->entry->backend;
+    backend->healthy = flag_at(record, "healthy");
+    watch->untested = flag_at(record, "untested");
+    watch->timed_out = flag_at(record, "timed_out");
+    snprintf(backend->reason, sizeof backend->reason, "%s", text_at(record, "reason"));
+    backend->draining = flag_at(record, "draining");
+    backend->drained_by_admin = flag_at(record, "drained_by_admin");
+    start_lingering(watch, flag_at(record, "keeps_sessions"));
+    backend->cache_epoch = count_at(record, "cache_epoch");
+    if (config->outliers.enabled && config->failover && json_object_get(record, "ejection")) {
+        ejection_restore(backend, json_object_get(record, "ejection"));
+        watch->monitor->outliers.pool->collects_evidence = true;
+        deadline_set(&watch->monitor->next_review, 0);
+    }
+    watch->from = number_at(record, "from");
+    watch->to = number_at(record, "to");
+    watch->stepped_ms = count_at(record, "stepped_ms");
+    step_ramp(watch, config->ramp_ms);
+}
+
 /* ---- Members ---- */
 
 static void unwatch(struct backend *backend) {
@@ -295,7 +353,8 @@ static void unwatch(struct backend *backend) {
     backend->watch = NULL;
 }
 
-static void watch_new_backend(struct monitor *monitor, const struct roster_entry *entry, bool at_start) {
+static void watch_new_backend(struct monitor *monitor, const struct roster_entry *entry, bool at_start,
+                              const json_t *record) {
     const struct health_config *health = &monitor->config->health;
     struct backend *backend = entry->backend;
     struct watch *watch = backend->watch = memory_new(1, sizeof *watch);
@@ -305,6 +364,11 @@ static void watch_new_backend(struct monitor *monitor, const struct roster_entry
                             .next_probe.on_expiry = start_probe,
                             .untested = true};
     backend->alarm = monitor->alarm;
+    if (record) {
+        resume(watch, record);
+        plan_probe(watch, random_number() % health->interval_ms);
+        return;
+    }
     snprintf(backend->reason, sizeof backend->reason, "awaiting its first probe");
 
     /* Without failover, no other backend could take its keys while it waited. */
@@ -329,7 +393,7 @@ static void watch_again(struct watch *watch, const struct roster_entry *entry) {
         outliers_pardon(entry->backend);
     if (moved) {
         probe_cancel(&watch->probe);
-        entry->backend->lifetime++;
+        entry->backend->cache_epoch++;
         entry->backend->failed_connects = 0;
         watch->streak = 0;
     }
@@ -355,7 +419,7 @@ void monitor_set_drain(struct backend *backend, bool drain) {
 }
 
 void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
-                    bool at_start) {
+                    bool at_start, const json_t *records) {
     struct roster *previous = monitor->roster;
     if (previous)
         step_all(&monitor->next_step);
@@ -370,7 +434,7 @@ void monitor_follow(struct monitor *monitor, struct roster *roster, const struct
         if (backend->watch)
             watch_again(backend->watch, entry);
         else
-            watch_new_backend(monitor, entry, at_start);
+            watch_new_backend(monitor, entry, at_start, json_object_get(records, backend->name));
         if (entry->problem)
             set_unhealthy(backend->watch, entry->problem, "");
         apply_drain(backend->watch);

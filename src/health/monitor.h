@@ -2,6 +2,8 @@
  * It runs on the control thread, and is the only writer of that state. */
 #pragma once
 
+#include <jansson.h>
+
 #include "pool/pool.h"
 
 struct monitor;
@@ -11,9 +13,12 @@ struct monitor *monitor_new(struct pool *pool, void (*alarm)(void));
 void monitor_free(struct monitor *monitor);
 
 /* Watches `roster` from now on, and readies it for the workers. Both arguments stay valid until the next such
- * call returns. New backends serve after a good probe, or with `at_start` at once. */
+ * call returns. New backends serve after a good probe, or with `at_start` at once; but one that has an entry
+ * in `records`, which may be NULL, goes on from there. */
 void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
-                    bool at_start);
+                    bool at_start, const json_t *records);
+/* A backend's state, for the `records` of a successor. */
+json_t *monitor_record(const struct backend *backend);
 /* Looks at what traffic has shown. Returns whether any connect has been failing. */
 bool monitor_review_traffic(struct monitor *monitor);
 /* Why backends that are known to be bad get requests, or NULL. */

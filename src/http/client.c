@@ -17,6 +17,10 @@ static void on_deadline(struct deadline *deadline) {
         protocol_of(client)->on_deadline(client);
 }
 
+static uint64_t wait_ms(const struct service *service, uint64_t usual_ms) {
+    return service->draining ? SMALLER(usual_ms, service->drain_idle_ms) : usual_ms;
+}
+
 void service_init(struct service *service) {
     list_init(&service->clients);
 }
@@ -33,10 +37,11 @@ void service_accept(struct service *service, int fd, const struct ip *peer, stru
         .expects_proxy_header = proxy_protocol,
     };
     list_append(&service->clients, &client->link);
-    deadline_set(&client->deadline, service->draining ? DRAIN_IDLE_MS : service->request_head_ms);
+    deadline_set(&client->deadline, wait_ms(service, service->request_head_ms));
 }
 
-void service_drain(struct service *service) {
+void service_drain(struct service *service, uint64_t idle_ms) {
+    service->drain_idle_ms = idle_ms;
     service->draining = true;
     LIST_EACH(link, &service->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
@@ -56,7 +61,7 @@ void client_switch(struct client *client, const struct client_protocol *protocol
 
 void client_await_request(struct client *client) {
     const struct service *service = client->service;
-    deadline_set(&client->deadline, service->draining ? DRAIN_IDLE_MS : service->client_idle_ms);
+    deadline_set(&client->deadline, wait_ms(service, service->client_idle_ms));
 }
 
 bool client_is_still_reading(struct client *client) {

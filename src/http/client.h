@@ -18,14 +18,16 @@ struct service {
 
     struct list clients;
     bool draining;
+    uint64_t drain_idle_ms;
 };
 
 void service_init(struct service *service);
 /* Takes over `fd`. `tls` may be NULL. */
 void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls,
                     bool proxy_protocol);
-/* Has every client finish its requests and leave. Idle ones get a second to send one more. */
-void service_drain(struct service *service);
+/* Has every client finish its requests and leave. Idle ones get at most `idle_ms` to send one more. It may be
+ * called again, with less. */
+void service_drain(struct service *service, uint64_t idle_ms);
 /* Fails every request, and closes every client. */
 void service_abort(struct service *service);
 

@@ -2,10 +2,13 @@
 
 #include <stdio.h>
 
+#include "base/random.h"
+
 struct backend *backend_new(const char *name) {
     static atomic_uint_least64_t last_id;
     struct backend *backend = memory_new_aligned(sizeof *backend + thread_count * sizeof *backend->counters);
     backend->id = ++last_id;
+    backend->cache_epoch = random_number();
     backend->references = 1;
     list_init(&backend->waiters);
     pthread_mutex_init(&backend->backlog.lock, NULL);

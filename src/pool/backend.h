@@ -65,10 +65,10 @@ struct backend {
     atomic_bool keeps_sessions; /* It is draining, and its pinned sessions have not gone quiet yet. */
     atomic_bool frozen; /* It takes requests and answers none, so those that wait on it should be rescued. */
     _Atomic enum standing standing;
-    _Atomic double load_share;   /* Its fair part of the pool's requests in flight, or 0 for no bound. */
-    _Atomic double admin_weight; /* Set by the admin API for the next roster, or 0. */
-    uint64_t id;                 /* Never reused. */
-    atomic_uint lifetime;        /* Rises each time that it may have lost its cache. */
+    _Atomic double load_share;    /* Its fair part of the pool's requests in flight, or 0 for no bound. */
+    _Atomic double admin_weight;  /* Set by the admin API for the next roster, or 0. */
+    uint64_t id;                  /* Never reused. */
+    _Atomic uint64_t cache_epoch; /* Unique, and another each time that it may have lost its cache. */
     /* For a worker to call when traffic has shown something that the control thread should look at. */
     void (*alarm)(void);
     refcount references;

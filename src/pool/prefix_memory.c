@@ -37,13 +37,21 @@ struct prefix_memory *prefix_memory_for(struct prefix_memory *previous, uint64_t
 void prefix_memory_release(struct prefix_memory *memory) {
     if (!memory || !refcount_lower(&memory->references))
         return;
-    munmap(memory->lines, memory->line_count * sizeof *memory->lines);
+    munmap(memory->lines, prefix_memory_size(memory));
     free(memory);
+}
+
+void *prefix_memory_bytes(const struct prefix_memory *memory) {
+    return memory->lines;
+}
+
+size_t prefix_memory_size(const struct prefix_memory *memory) {
+    return memory->line_count * sizeof *memory->lines;
 }
 
 /* A backend that has been down gets other hashes, and so has lost all its blocks. */
 static uint64_t salt_of(const struct backend *backend) {
-    return (backend->id << 32 | backend->lifetime) * UINT64_C(0x9e3779b97f4a7c15);
+    return backend->cache_epoch * UINT64_C(0x9e3779b97f4a7c15);
 }
 
 struct place {

@@ -12,6 +12,10 @@ struct prefix_memory *prefix_memory_for(struct prefix_memory *previous, uint64_t
 /* Takes NULL. */
 void prefix_memory_release(struct prefix_memory *memory);
 
+/* The whole table, for an upgrade. */
+void *prefix_memory_bytes(const struct prefix_memory *memory);
+size_t prefix_memory_size(const struct prefix_memory *memory);
+
 /* How many of the prompt's first blocks the backend was sent. A right `guess` makes it quicker. */
 size_t prefix_memory_match(const struct prefix_memory *memory, const struct backend *backend,
                            const struct prompt *prompt, size_t guess);

@@ -18,17 +18,15 @@ void proxy_init(struct proxy *proxy) {
     service_init(&proxy->service);
 }
 
-void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters,
-                     struct writer *access_log) {
+void proxy_use_roster(struct pool *pool, struct roster *roster) {
+    struct roster *old = pool_slot(pool)->roster;
+    pool_slot(pool)->roster = roster_hold(roster);
+    pool_reconsider(pool, roster);
+    roster_release(old);
+}
+
+void proxy_configure(struct proxy *proxy, struct routing *routing, struct writer *access_log) {
     const struct config *config = routing->config;
-    for (size_t i = 0; i < config->pools.count; i++) {
-        struct pool_slot *slot = pool_slot(routing->pools[i]);
-        struct roster *old = slot->roster;
-        slot->roster = roster_hold(rosters[i]);
-        if (slot->roster != old)
-            pool_reconsider(routing->pools[i], slot->roster);
-        roster_release(old);
-    }
     struct routing_lease *old = proxy->lease;
     proxy->lease = memory_new(1, sizeof *proxy->lease);
     *proxy->lease = (struct routing_lease){routing_hold(routing), 1};

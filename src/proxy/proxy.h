@@ -23,8 +23,9 @@ struct proxy {
 
 /* The caller sets the service's `on_client_closed`. */
 void proxy_init(struct proxy *proxy);
-/* New requests follow `routing`, and every pick from now on uses `rosters`, one for each pool. */
-void proxy_configure(struct proxy *proxy, struct routing *routing, struct roster *const *rosters,
-                     struct writer *access_log);
+/* This worker's picks use `roster` from now on. */
+void proxy_use_roster(struct pool *pool, struct roster *roster);
+/* New requests follow `routing`, each of whose pools must have a roster. */
+void proxy_configure(struct proxy *proxy, struct routing *routing, struct writer *access_log);
 /* Call it once no client is left. */
 void proxy_close(struct proxy *proxy);

@@ -1,16 +1,18 @@
 #include "server/host.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/address.h"
-#include "base/macros.h"
+#include "base/deadline.h"
 
 enum { DESCRIPTORS_MAX = 1 << 22, DESCRIPTORS_RESERVED = 1 << 16 };
 
@@ -95,7 +97,7 @@ void host_reserve_descriptors(int limit) {
     close(fcntl(STDERR_FILENO, F_DUPFD, SMALLER(limit, DESCRIPTORS_RESERVED) - 1));
 }
 
-void host_notify(const char *state) {
+void host_notify(const char *format, ...) {
     const char *path = getenv("NOTIFY_SOCKET");
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (!path || strlen(path) > sizeof address.sun_path)
@@ -106,9 +108,18 @@ void host_notify(const char *state) {
     int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0)
         return;
+    char state[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(state, sizeof state, format, values);
+    va_end(values);
     sendto(fd, state, strlen(state), MSG_NOSIGNAL, (struct sockaddr *)&address,
            (socklen_t)(end - (char *)&address));
     close(fd);
+}
+
+void host_notify_reloading(void) {
+    host_notify("RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now_us());
 }
 
 static uint64_t number_from_environment(const char *name) {
@@ -117,8 +128,20 @@ static uint64_t number_from_environment(const char *name) {
     return text && slice_to_number(slice_of(text), &number) ? number : 0;
 }
 
+static int count_from_predecessor;
+
+void host_set_inherited_count(int count) {
+    count_from_predecessor = count;
+}
+
 int host_inherited_count(void) {
     bool is_ours = number_from_environment("LISTEN_PID") == (uint64_t)getpid();
     uint64_t count = number_from_environment("LISTEN_FDS");
-    return is_ours ? (int)SMALLER(count, DESCRIPTORS_MAX) : 0;
+    return is_ours ? (int)SMALLER(count, DESCRIPTORS_MAX) : count_from_predecessor;
+}
+
+int host_take_descriptor(const char *variable) {
+    uint64_t fd = number_from_environment(variable);
+    unsetenv(variable);
+    return (int)SMALLER(fd, DESCRIPTORS_MAX);
 }

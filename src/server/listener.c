@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json.h"
 #include "server/host.h"
 
 enum { BACKLOG = 65535 }; /* The kernel lowers it to net.core.somaxconn. */
@@ -41,7 +42,7 @@ int listener_inherited_fd(const struct address *address) {
     return found;
 }
 
-/* A socket file outlives a process that was killed. */
+/* A socket file outlives a process that was killed. One that another process listens on is left. */
 static void remove_if_abandoned(const union socket_address *address) {
     struct stat file;
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -76,6 +77,12 @@ static int bind_socket(const struct address *address, bool beside_own) {
     return listening ? fd : -1;
 }
 
+static struct listener *listener_new(const struct address *address, int fd, bool inherited) {
+    struct listener *listener = memory_new(1, sizeof *listener);
+    *listener = (struct listener){.references = 1, .address = *address, .fd = fd, .inherited = inherited};
+    return listener;
+}
+
 struct listener *listener_open(const struct address *address, bool beside_own) {
     int inherited = listener_inherited_fd(address);
     int fd = inherited >= 0 ? inherited : bind_socket(address, beside_own);
@@ -83,11 +90,21 @@ struct listener *listener_open(const struct address *address, bool beside_own) {
         return NULL;
     fcntl(fd, F_SETFL, O_NONBLOCK);
     set_option(fd, IPPROTO_TCP, TCP_NODELAY, true); /* Accepted sockets inherit it. */
+    return listener_new(address, fd, inherited >= 0);
+}
 
-    struct listener *listener = memory_new(1, sizeof *listener);
-    *listener =
-        (struct listener){.references = 1, .address = *address, .fd = fd, .inherited = inherited >= 0};
-    return listener;
+json_t *listener_record(const struct listener *listener, int fd) {
+    return json_pack("{si sb so}", "fd", fd, "inherited", listener->inherited, "address",
+                     text_json(listener->address.text));
+}
+
+/* Only the text tells ":80" from "[::]:80", and only the socket has the whole of a relative path. */
+struct listener *listener_from_record(const json_t *record) {
+    int fd = (int)count_at(record, "fd");
+    struct address address;
+    if (address_parse(&address, slice_of(text_at(record, "address"))) || address.kind != ADDRESS_ANY)
+        listener_read_address(fd, &address);
+    return listener_new(&address, fd, flag_at(record, "inherited"));
 }
 
 struct listener *listener_hold(struct listener *listener) {
@@ -98,10 +115,10 @@ struct listener *listener_hold(struct listener *listener) {
 void listener_release(struct listener *listener) {
     if (!listener || !refcount_lower(&listener->references))
         return;
-    if (!listener->inherited && listener->address.kind == ADDRESS_UNIX)
-        unlink(listener->address.socket.local.sun_path);
     if (!listener->inherited)
         close(listener->fd);
+    if (!listener->inherited && listener->address.kind == ADDRESS_UNIX)
+        remove_if_abandoned(&listener->address.socket);
     free(listener);
 }
 

@@ -1,6 +1,8 @@
 /* A listening socket, which all workers share. It stays open through reloads that keep its address. */
 #pragma once
 
+#include <jansson.h>
+
 #include "base/address.h"
 #include "base/memory.h"
 
@@ -14,6 +16,9 @@ struct listener {
 /* Uses the socket that was passed for this address if there is one, and otherwise binds. Returns NULL with
  * errno set. With `beside_own` it may overlap listeners that are sharing their port. */
 struct listener *listener_open(const struct address *address, bool beside_own);
+/* For an upgrade. `fd` is the socket's number in the successor. */
+json_t *listener_record(const struct listener *listener, int fd);
+struct listener *listener_from_record(const json_t *record);
 /* The socket that was passed for this address, or -1. */
 int listener_inherited_fd(const struct address *address);
 /* Only for the moment of a takeover, or a second ringway could join in. */

@@ -1,5 +1,8 @@
 core_sources += files(
+  'admin_listener.c',
+  'handover.c',
   'host.c',
+  'keeper.c',
   'listener.c',
   'port.c',
   'publisher.c',
@@ -7,5 +10,8 @@ core_sources += files(
   'renewal.c',
   'server.c',
   'settings.c',
+  'shutdown.c',
+  'takeover.c',
+  'upgrade.c',
   'worker.c',
 )

@@ -21,7 +21,7 @@ static void on_accept(struct acceptor *acceptor, int fd, const union socket_addr
 
 static void on_closed(struct acceptor *acceptor) {
     struct port *port = (struct port *)acceptor;
-    if (!port->entrance.listener->inherited)
+    if (!port->entrance.listener->inherited || port->ports->has_successor)
         acceptor_take_waiting(acceptor, LAST_ACCEPTS_MAX);
     listener_release(port->entrance.listener);
     tls_context_release(port->entrance.tls);

@@ -17,6 +17,9 @@ struct ports {
     void (*on_accept)(struct ports *ports, const struct entrance *entrance, int fd, const struct ip *peer);
     struct list open;
     atomic_size_t count; /* Of those that may still accept, which closing ones do for a moment. */
+    /* Another process accepts from the same sockets. The kernel may have woken this one alone for the clients
+     * that are waiting, so it lets them in even where the service manager would keep them. */
+    bool has_successor;
 };
 
 void ports_init(struct ports *ports,

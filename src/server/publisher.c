@@ -1,28 +1,15 @@
-/* One round at a time:
- *
- *   a change -> [staged settings wait for DNS and discovery] -> BUILDING rosters on a helper thread
- *            -> monitors follow them -> APPLYING on the workers -> what they replaced is released
- */
+/* A round builds new rosters and gives them to the workers, for new settings or for a change of members. One
+ * runs at a time. */
 #include "server/publisher.h"
 
 #include <errno.h>
 
 #include "base/log.h"
-#include "health/monitor.h"
+#include "server/keeper.h"
 #include "server/worker.h"
 
 /* New names and registries get this long to answer, so that their pools do not go live empty. */
 enum { SETTLE_MS = 1000 };
-
-/* What the control thread keeps for a pool while its name is in the config. */
-struct keeper {
-    struct pool *pool;
-    struct membership *membership;
-    struct monitor *monitor;
-    struct roster *roster;
-    uint64_t keying; /* The fingerprint of the pool without its members. */
-    bool changed, staged;
-};
 
 /* Settings, and a keeper for each of their pools. */
 struct generation {
@@ -46,7 +33,12 @@ static struct {
     struct writer *access_log;
 
     /* The round. */
-    bool busy, has_new_settings, has_all_members;
+    enum {
+        ROUND_NONE,     /* Staged settings may be waiting for DNS and discovery. */
+        ROUND_BUILDING, /* On a helper thread. */
+        ROUND_APPLYING, /* On the workers. What the round replaces is released after that. */
+    } round;
+    bool has_all_members;
     struct generation target, replaced;
     struct build *builds;
     struct snapshot snapshot;
@@ -64,33 +56,8 @@ static const struct pool_config *pool_config(const struct generation *generation
 
 /* ---- Keepers ---- */
 
-static void on_members_changed(void *context) {
-    ((struct keeper *)context)->changed = true;
+static void consider_round(void) {
     task_defer(&self.begin);
-}
-
-static bool is_member_healthy(void *context, const char *name) {
-    const struct roster *roster = ((struct keeper *)context)->roster;
-    const struct roster_entry *entry = roster ? roster_find(roster, name) : NULL;
-    return entry && entry->backend->healthy && !entry->backend->failed_connects &&
-           !backend_is_ejected(entry->backend);
-}
-
-static struct keeper *new_keeper(void) {
-    struct keeper *keeper = memory_new(1, sizeof *keeper);
-    keeper->pool = pool_new();
-    keeper->membership =
-        membership_new(loop_uv(), (struct membership_owner){on_members_changed, is_member_healthy, keeper});
-    keeper->monitor = monitor_new(keeper->pool, self.traffic_alarm);
-    return keeper;
-}
-
-static void free_keeper(struct keeper *keeper) {
-    membership_close(keeper->membership);
-    monitor_free(keeper->monitor);
-    roster_release(keeper->roster);
-    pool_release(keeper->pool);
-    free(keeper);
 }
 
 /* Pools mostly keep their order, so the search starts where the last one ended. */
@@ -106,8 +73,8 @@ static struct keeper *find_keeper(const char *name, size_t *cursor) {
 /* Frees the keepers that the next generation did not take. */
 static void retire(struct generation *generation) {
     for (size_t i = 0; i < pool_count(generation); i++)
-        if (!generation->keepers[i]->staged)
-            free_keeper(generation->keepers[i]);
+        if (!generation->keepers[i]->is_staged)
+            keeper_free(generation->keepers[i]);
     settings_free(generation->settings);
     free(generation->keepers);
     *generation = (struct generation){0};
@@ -122,12 +89,12 @@ static void on_applied(struct task *task) {
     }
     free(self.builds);
     free(self.snapshot.rosters);
-    self.busy = false;
+    self.round = ROUND_NONE;
     self.knows_members |= self.has_all_members;
-    task_defer(&self.begin);
+    consider_round();
     if (self.stopping)
         settings_unbind(self.live.settings);
-    if (!self.has_new_settings)
+    if (!self.snapshot.has_new_settings)
         return;
     retire(&self.replaced);
     for (size_t i = 0; i < pool_count(&self.live); i++) {
@@ -136,7 +103,7 @@ static void on_applied(struct task *task) {
         if (keeper->keying != keying)
             hot_keys_clear(&keeper->pool->hot_keys); /* The old ones may be of a kind not to be shown. */
         keeper->keying = keying;
-        keeper->staged = false;
+        keeper->is_staged = false;
     }
     self.on_live();
 }
@@ -158,17 +125,12 @@ static void make_staged_live(void) {
 }
 
 static void on_built(uv_work_t *work, int status) {
-    if (self.has_new_settings)
+    if (self.snapshot.has_new_settings)
         make_staged_live();
-    for (size_t i = 0; i < pool_count(&self.live); i++) {
-        struct keeper *keeper = self.live.keepers[i];
-        if (self.builds[i].members) {
-            bool is_new_pool = !keeper->roster;
-            keeper->roster = self.snapshot.rosters[i];
-            monitor_follow(keeper->monitor, keeper->roster, pool_config(&self.live, i), is_new_pool);
-        }
-        self.snapshot.rosters[i] = keeper->roster;
-    }
+    for (size_t i = 0; i < pool_count(&self.live); i++)
+        if (self.snapshot.rosters[i])
+            keeper_follow(self.live.keepers[i], self.snapshot.rosters[i], pool_config(&self.live, i));
+    self.round = ROUND_APPLYING;
     self.snapshot.settings = self.live.settings;
     self.snapshot.access_log = self.live.settings->config->access_log ? self.access_log : NULL;
     self.snapshot.max_connections = publisher_max_connections();
@@ -177,30 +139,29 @@ static void on_built(uv_work_t *work, int status) {
 
 /* On a helper thread. */
 static void build_rosters(uv_work_t *work) {
-    for (size_t i = 0; i < pool_count(&self.target); i++) {
-        const struct build *build = &self.builds[i];
-        if (build->members)
+    for (size_t i = 0; i < pool_count(&self.target); i++)
+        if (self.builds[i].members)
             self.snapshot.rosters[i] =
-                roster_new(build->previous, build->members->items, build->members->count,
-                           pool_config(&self.target, i), self.target.settings->pool_tls[i]);
-    }
+                keeper_build(self.target.keepers[i], self.builds[i].members, pool_config(&self.target, i),
+                             self.target.settings->pool_tls[i]);
 }
 
 static bool is_due(const struct generation *generation) {
     bool changed = false, settled = true;
     for (size_t i = 0; i < pool_count(generation); i++) {
-        changed |= generation->keepers[i]->changed;
+        changed |= generation->keepers[i]->needs_roster;
         settled &= membership_is_settled(generation->keepers[i]->membership);
     }
     return self.staged.settings ? settled || !deadline_is_set(&self.settling) : changed;
 }
 
 static void begin_round(struct task *task) {
-    if (self.busy || !is_due(self.staged.settings ? &self.staged : &self.live))
+    if (self.round != ROUND_NONE || !is_due(self.staged.settings ? &self.staged : &self.live))
         return;
-    self.busy = self.has_all_members = true;
-    self.has_new_settings = self.staged.settings;
-    self.target = self.has_new_settings ? self.staged : self.live;
+    self.round = ROUND_BUILDING;
+    self.has_all_members = true;
+    self.snapshot.has_new_settings = self.staged.settings;
+    self.target = self.snapshot.has_new_settings ? self.staged : self.live;
     deadline_cancel(&self.settling);
     self.builds = memory_new(pool_count(&self.target), sizeof *self.builds);
     self.snapshot.rosters = memory_new(pool_count(&self.target), sizeof(struct roster *));
@@ -208,32 +169,32 @@ static void begin_round(struct task *task) {
         struct keeper *keeper = self.target.keepers[i];
         struct build *build = &self.builds[i];
         self.has_all_members &= membership_is_known(keeper->membership);
-        if (!keeper->changed)
+        if (!keeper->needs_roster)
             continue;
         build->members = membership_list(keeper->membership);
         build->previous = keeper->roster; /* Its reference passes to the round. */
-        keeper->changed = false;
+        keeper->needs_roster = false;
     }
     uv_queue_work(loop_uv(), &self.work, build_rosters, on_built);
 }
 
 static void on_settling_over(struct deadline *deadline) {
-    task_defer(&self.begin);
+    consider_round();
 }
 
-void publisher_stage(struct settings *settings) {
+void publisher_stage(struct settings *settings, const struct handover *handover) {
     const struct config *config = settings->config;
     self.staged = (struct generation){settings, memory_new(config->pools.count, sizeof(struct keeper *))};
     routing_start_counting(settings->routing, self.live.settings ? self.live.settings->routing : NULL);
     for (size_t i = 0, cursor = 0; i < config->pools.count; i++) {
         struct keeper *keeper = find_keeper(config->pools.items[i].name, &cursor);
-        keeper = self.staged.keepers[i] = keeper ? keeper : new_keeper();
-        keeper->changed = keeper->staged = true;
+        keeper = self.staged.keepers[i] = keeper ? keeper : keeper_new(consider_round, self.traffic_alarm);
+        keeper->is_staged = true;
         settings->routing->pools[i] = pool_hold(keeper->pool);
-        membership_configure(keeper->membership, config, &config->pools.items[i]);
+        keeper_configure(keeper, config, &config->pools.items[i], handover);
     }
     deadline_set(&self.settling, SETTLE_MS);
-    task_defer(&self.begin);
+    consider_round();
 }
 
 void publisher_open(size_t default_max_connections, void (*on_live)(void), void (*traffic_alarm)(void)) {
@@ -247,12 +208,12 @@ void publisher_open(size_t default_max_connections, void (*on_live)(void), void 
 
 void publisher_stop_listening(void) {
     self.stopping = true;
-    if (self.live.settings && !self.busy)
+    if (self.live.settings && self.round == ROUND_NONE)
         settings_unbind(self.live.settings);
 }
 
 bool publisher_is_busy(void) {
-    return self.busy || self.staged.settings;
+    return self.round != ROUND_NONE || self.staged.settings;
 }
 
 void publisher_close(void) {
@@ -274,6 +235,14 @@ struct admin_pool publisher_pool(size_t index) {
                                membership_status(keeper->membership), monitor_failing_open(keeper->monitor)};
 }
 
+json_t *publisher_record_pools(struct handover *handover) {
+    json_t *pools = json_object();
+    for (size_t i = 0; i < pool_count(&self.live); i++)
+        json_object_set_new(pools, pool_config(&self.live, i)->name,
+                            keeper_record(self.live.keepers[i], handover));
+    return pools;
+}
+
 bool publisher_knows_members(void) {
     return self.knows_members;
 }
@@ -284,7 +253,8 @@ size_t publisher_max_connections(void) {
 }
 
 void publisher_rebuild(size_t index) {
-    on_members_changed(self.live.keepers[index]);
+    self.live.keepers[index]->needs_roster = true;
+    consider_round();
 }
 
 void publisher_review_traffic(void) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "admin/admin.h"
+#include "server/handover.h"
 #include "server/settings.h"
 
 /* `on_live` is called each time staged settings are in effect on every worker. Workers call `traffic_alarm`
@@ -10,8 +11,9 @@ void publisher_open(size_t default_max_connections, void (*on_live)(void), void 
 /* Only while it is not busy, and after the workers have ended. */
 void publisher_close(void);
 
-/* Takes over settings that are bound. Only one set is staged at a time. */
-void publisher_stage(struct settings *settings);
+/* Takes over settings that are bound. Only one set is staged at a time. `handover` may be NULL, and
+ * otherwise stays valid until they are live. */
+void publisher_stage(struct settings *settings, const struct handover *handover);
 /* Lets go of the clients' listeners, now or after the round under way, so that they close. */
 void publisher_stop_listening(void);
 bool publisher_is_busy(void);
@@ -19,6 +21,8 @@ bool publisher_is_busy(void);
 /* NULL until the first are live. */
 const struct settings *publisher_settings(void);
 struct admin_pool publisher_pool(size_t index);
+/* For a successor, by name. */
+json_t *publisher_record_pools(struct handover *handover);
 bool publisher_knows_members(void);
 size_t publisher_max_connections(void);
 

@@ -28,9 +28,9 @@ void log_faults(const struct faults *faults) {
     buffer_clear(&text);
 }
 
-static void answer(struct list *requests, const char *faults) {
+void answer_change_requests(struct list *requests, const char *faults) {
     for (struct list *link; (link = list_pop(requests));) {
-        struct reload_request *request = CONTAINER_OF(link, struct reload_request, link);
+        struct change_request *request = CONTAINER_OF(link, struct change_request, link);
         request->on_done(request, faults);
     }
 }
@@ -40,9 +40,10 @@ static void start_if_wanted(void);
 static void conclude(char *faults) {
     free(self.history.last_error);
     self.history.last_error = faults;
-    if (!self.stopped)
+    bool is_start = self.history.generation == 1 && !faults;
+    if (!self.stopped && !is_start)
         host_notify("READY=1");
-    answer(&self.served, faults);
+    answer_change_requests(&self.served, faults);
     self.running = false;
     start_if_wanted();
 }
@@ -68,10 +69,10 @@ static void fail(void) {
 static void refuse_fixed_changes(const struct config *old, const struct config *new) {
     if (new->workers != old->workers && (new->workers ? new->workers : host_cpu_count()) != thread_count - 1)
         faults_add(&self.faults, self.path, (struct config_place){0},
-                   "`workers` cannot change in a reload; change it back, or restart");
+                   "`workers` cannot change in a reload; change it back, or upgrade in place");
     if (new->io != old->io)
         faults_add(&self.faults, self.path, (struct config_place){0},
-                   "`io` cannot change in a reload; change it back, or restart");
+                   "`io` cannot change in a reload; change it back, or upgrade in place");
 }
 
 static void on_loaded(uv_work_t *work, int status) {
@@ -86,7 +87,7 @@ static void on_loaded(uv_work_t *work, int status) {
         return;
     }
     faults_clear(&self.faults);
-    publisher_stage(self.loaded);
+    publisher_stage(self.loaded, NULL);
 }
 
 /* On a helper thread. */
@@ -97,15 +98,13 @@ static void load(uv_work_t *work) {
 
 static void start_if_wanted(void) {
     if (self.stopped)
-        answer(&self.waiting, "ringway is shutting down\n");
+        answer_change_requests(&self.waiting, "ringway is shutting down\n");
     if (self.running || !self.wanted || self.stopped)
         return;
     self.running = true;
     self.wanted = false;
     list_move(&self.waiting, &self.served);
-    char state[64];
-    snprintf(state, sizeof state, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_now_us());
-    host_notify(state);
+    host_notify_reloading();
     uv_queue_work(loop_uv(), &self.work, load, on_loaded);
 }
 
@@ -116,7 +115,7 @@ void reload_open(const char *config_path) {
     list_init(&self.waiting);
 }
 
-void reload_request(struct reload_request *request) {
+void reload_request(struct change_request *request) {
     if (request)
         list_append(&self.waiting, &request->link);
     self.wanted = true;
@@ -127,6 +126,10 @@ bool reload_stop(void) {
     self.stopped = true;
     start_if_wanted();
     return !self.running;
+}
+
+bool reload_is_running(void) {
+    return self.running;
 }
 
 const struct reload_history *reload_history(void) {

@@ -10,12 +10,16 @@ struct reload_history {
 
 void reload_open(const char *config_path);
 /* `request` may be NULL. */
-void reload_request(struct reload_request *request);
+void reload_request(struct change_request *request);
 /* The settings that were staged are in effect. */
 void reload_finish(void);
 /* Refuses reloads from now on. Returns whether none is under way. */
 bool reload_stop(void);
+bool reload_is_running(void);
 const struct reload_history *reload_history(void);
+
+/* Empties the list. */
+void answer_change_requests(struct list *requests, const char *faults);
 
 struct faults;
 /* A line for each. Any thread may call it. */

@@ -99,15 +99,14 @@ static const char *advice_for(int error) {
     }
 }
 
-/* Counts the admin listener as the last. NULL if there is none at that index. */
-static struct listener *listener_at(const struct settings *settings, size_t index) {
+struct listener *settings_listener(const struct settings *settings, size_t index) {
     return index < settings->entrance_count ? settings->entrances[index].listener : settings->admin.listener;
 }
 
 static struct listener *find_listener(const struct settings *settings, const struct address *address) {
     int inherited = listener_inherited_fd(address);
     for (size_t i = 0; settings && i <= settings->entrance_count; i++) {
-        struct listener *listener = listener_at(settings, i);
+        struct listener *listener = settings_listener(settings, i);
         if (listener && (listener->fd == inherited || listener_has_address(listener, address)))
             return listener;
     }
@@ -118,8 +117,8 @@ static struct listener *find_listener(const struct settings *settings, const str
 static bool share_port(const struct settings *settings, uint16_t port, bool shared) {
     bool any = false;
     for (size_t i = 0; settings && port && i <= settings->entrance_count; i++) {
-        if (listener_at(settings, i) && listener_at(settings, i)->address.port == port) {
-            listener_share_port(listener_at(settings, i), shared);
+        if (settings_listener(settings, i) && settings_listener(settings, i)->address.port == port) {
+            listener_share_port(settings_listener(settings, i), shared);
             any = true;
         }
     }
@@ -167,7 +166,7 @@ static void warn_of_unused_sockets(const struct settings *settings, struct fault
         bool used = false;
         struct address address;
         for (size_t i = 0; i <= settings->entrance_count; i++)
-            used |= listener_at(settings, i) && listener_at(settings, i)->fd == fd;
+            used |= settings_listener(settings, i) && settings_listener(settings, i)->fd == fd;
         if (!used && listener_read_address(fd, &address))
             faults_warn(faults, settings->config->path, (struct config_place){0},
                         "the socket for %s was passed to ringway, but is not served; add it to `listen`",

@@ -19,6 +19,8 @@ struct settings {
 struct settings *settings_load(const char *path, struct faults *faults);
 /* Takes over the listeners of `current`, which may be NULL, where it can. */
 bool settings_bind(struct settings *settings, const struct settings *current, struct faults *faults);
+/* The admin listener comes last, at `entrance_count`. NULL if there is none at that index. */
+struct listener *settings_listener(const struct settings *settings, size_t index);
 /* Releases every listener but the admin one. */
 void settings_unbind(struct settings *settings);
 /* Takes NULL. */

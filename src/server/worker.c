@@ -28,6 +28,8 @@ static struct {
     int descriptor_ceiling, start_error;
     uv_sem_t started;
     struct mailbox *control;
+    atomic_uint_least64_t drain_idle_ms;
+    atomic_bool has_successor;
     alignas(CACHE_LINE) atomic_size_t connections;
 } workers;
 
@@ -37,7 +39,7 @@ static struct worker *this_worker(void) {
 
 /* ---- Clients ---- */
 
-struct handover {
+struct transfer {
     struct task task;
     int fd;
     struct ip peer;
@@ -45,12 +47,12 @@ struct handover {
     bool proxy_protocol;
 };
 
-static void receive_handover(struct task *task) {
-    struct handover *handover = (struct handover *)task;
-    service_accept(&this_worker()->proxy.service, handover->fd, &handover->peer, handover->tls,
-                   handover->proxy_protocol);
-    tls_context_release(handover->tls);
-    free(handover);
+static void receive_transfer(struct task *task) {
+    struct transfer *transfer = (struct transfer *)task;
+    service_accept(&this_worker()->proxy.service, transfer->fd, &transfer->peer, transfer->tls,
+                   transfer->proxy_protocol);
+    tls_context_release(transfer->tls);
+    free(transfer);
 }
 
 static struct worker *choose_worker(struct worker *self) {
@@ -83,10 +85,10 @@ static void on_accept(struct ports *ports, const struct entrance *entrance, int 
         service_accept(&self->proxy.service, fd, peer, entrance->tls, entrance->proxy_protocol);
         return;
     }
-    struct handover *handover = memory_new(1, sizeof *handover);
-    *handover = (struct handover){
-        {.run = receive_handover}, fd, *peer, tls_context_hold(entrance->tls), entrance->proxy_protocol};
-    mailbox_post(&chosen->mailbox, &handover->task);
+    struct transfer *transfer = memory_new(1, sizeof *transfer);
+    *transfer = (struct transfer){
+        {.run = receive_transfer}, fd, *peer, tls_context_hold(entrance->tls), entrance->proxy_protocol};
+    mailbox_post(&chosen->mailbox, &transfer->task);
 }
 
 static void on_client_closed(struct service *service) {
@@ -128,8 +130,15 @@ static void order_all(void (*run)(struct worker *, const struct snapshot *), con
     }
 }
 
+static void use_rosters(struct worker *worker, const struct snapshot *snapshot) {
+    for (size_t i = 0; i < snapshot->settings->config->pools.count; i++)
+        if (snapshot->rosters[i])
+            proxy_use_roster(snapshot->settings->routing->pools[i], snapshot->rosters[i]);
+}
+
 static void configure(struct worker *worker, const struct snapshot *snapshot) {
-    proxy_configure(&worker->proxy, snapshot->settings->routing, snapshot->rosters, snapshot->access_log);
+    use_rosters(worker, snapshot);
+    proxy_configure(&worker->proxy, snapshot->settings->routing, snapshot->access_log);
     worker->max_connections = snapshot->max_connections;
 }
 
@@ -138,27 +147,34 @@ static void open_ports(struct worker *worker, const struct snapshot *snapshot) {
         ports_update(&worker->ports, snapshot->settings->entrances, snapshot->settings->entrance_count);
 }
 
-/* Each worker has the first order in its mailbox before any can hand it a client from a new port. */
 void workers_apply(const struct snapshot *snapshot, struct task *done) {
+    if (!snapshot->has_new_settings) {
+        order_all(use_rosters, snapshot, done);
+        return;
+    }
+    /* Each worker has the first order in its mailbox before any can hand it a client from a new port. */
     order_all(configure, snapshot, NULL);
     order_all(open_ports, snapshot, done);
 }
 
 static void drain(struct worker *worker, const struct snapshot *unused) {
+    worker->ports.has_successor = workers.has_successor;
     ports_update(&worker->ports, NULL, 0);
-    service_drain(&worker->proxy.service);
+    service_drain(&worker->proxy.service, workers.drain_idle_ms);
     worker->draining = true;
 }
 
-void workers_drain(void) {
+void workers_drain(uint64_t idle_ms, bool has_successor) {
+    workers.drain_idle_ms = idle_ms;
+    workers.has_successor = has_successor;
     order_all(drain, NULL, NULL);
 }
 
-bool workers_are_idle(void) {
+bool workers_are_accepting(void) {
     for (unsigned i = 0; i < workers.count; i++)
         if (!workers.all[i].draining || workers.all[i].ports.count)
-            return false;
-    return workers.connections == 0;
+            return true;
+    return false;
 }
 
 static void abort_clients(struct worker *worker, const struct snapshot *unused) {
@@ -232,6 +248,10 @@ int workers_start(enum io_choice io, int descriptor_ceiling, struct mailbox *con
 
 struct worker_rings workers_rings(void) {
     return workers.rings;
+}
+
+const char *workers_io_name(void) {
+    return workers.rings.count ? "io_uring" : "libuv";
 }
 
 bool workers_join(uint64_t wait_ms) {

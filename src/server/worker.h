@@ -7,7 +7,8 @@
 /* What workers go by. They copy what they need of it. */
 struct snapshot {
     const struct settings *settings;
-    struct roster **rosters; /* For each pool. */
+    bool has_new_settings;
+    struct roster **rosters; /* For each pool; NULL where there is no new one. */
     struct writer *access_log;
     size_t max_connections;
 };
@@ -26,13 +27,14 @@ struct worker_rings {
 /* Starts thread_count - 1 of them. Returns 0, or an error after which only workers_join() is left. */
 int workers_start(enum io_choice io, int descriptor_ceiling, struct mailbox *control);
 struct worker_rings workers_rings(void);
+const char *workers_io_name(void);
 /* Posts `done` to the control thread when every worker goes by the snapshot, which stays valid until then. */
 void workers_apply(const struct snapshot *snapshot, struct task *done);
 
-/* Stops accepting, and has clients finish and leave. */
-void workers_drain(void);
-/* Whether, after a drain, no client is left and none can come. */
-bool workers_are_idle(void);
+/* Stops accepting, and has clients finish and leave. Idle ones get at most `idle_ms` for one more request. */
+void workers_drain(uint64_t idle_ms, bool has_successor);
+/* False once a drain has closed every port. */
+bool workers_are_accepting(void);
 /* Cuts off the clients that are left. */
 void workers_abort(void);
 /* Ends idle workers. Returns false if one has not ended within `wait_ms`. */

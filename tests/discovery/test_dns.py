@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import wait_until
+from harness import PATIENCE_SECONDS, wait_until
 
 from .scenario import (KEYS, UNPROBED, check_life_cycle, flawless_traffic, follow, isolated, moved,
                        source, wait_for_backends, wait_for_names, wait_for_source)
@@ -196,3 +196,18 @@ def test_srv_empties_the_list_only_after_repeated_denials(lab, dns):
     dns.remove("a")
     wait_for_names(proxy)
     assert "has no SRV record" in source(proxy)["last_error"]
+
+
+def test_an_upgrade_keeps_the_members_and_their_addresses_while_dns_is_down(lab, dns):
+    a, b, c = (lab.backend(host=f"127.0.0.{number}") for number in (1, 2, 3))
+    dns.hosts["static.test"] = ["127.0.0.3", "::1"]
+    dns.put("a", a), dns.put("b", b)
+    proxy = follow(lab, dns.options, [f"static.test:{c.port}"], resolvers=dns.resolvers)
+    before = wait_for_backends(proxy, a, b, c)
+    dns.kill()
+    for _ in range(2):
+        proxy.upgrade().wait(PATIENCE_SECONDS)
+        assert proxy.placement(KEYS) == before and proxy.admin("/readyz").status == 200
+    del dns.records["b.test"]
+    dns.start()
+    wait_for_backends(proxy, a, c)

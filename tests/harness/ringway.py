@@ -11,6 +11,7 @@ import pytest
 
 from .backend import Backend
 from .client import Client
+from .successors import Adopted, adopting_orphans
 from .waiting import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(os.environ.get("RINGWAY") or Path(__file__).parents[2] / "build/ringway").absolute()
@@ -67,6 +68,7 @@ class Ringway:
         self.log_path = self.config_path.with_suffix(".log")
         self.stdout_path = self.config_path.with_suffix(".out")
         self.process = None
+        self.predecessors = []
         self.clients = []
         self.write_config()
 
@@ -201,6 +203,16 @@ class Ringway:
         self.signal(signal.SIGHUP)
         wait_until(lambda: self.status()["config"]["generation"] > generation, "the reload")
 
+    def upgrade(self, ask=None):
+        """Writes `config`, sends USR2 or calls `ask`, and follows the new process. Returns the old one."""
+        self.write_config()
+        with adopting_orphans():
+            ask() if ask else self.signal(signal.SIGUSR2)
+            line = self.wait_for_log(f"has taken over, and process {self.process.pid} ")
+        self.predecessors.append(self.process)
+        self.process = Adopted(int(re.search(r"process (\d+) has taken over", line)[1]))
+        return self.predecessors[-1]
+
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
@@ -233,6 +245,9 @@ class Ringway:
 
     def stop(self):
         self.close_clients()
+        for process in self.predecessors:
+            process.send_signal(signal.SIGTERM)
         if self.process:
             self.signal(signal.SIGTERM)
             assert self.wait_for_exit() == 0, self.log
+        assert not any(process.wait(PATIENCE_SECONDS) for process in self.predecessors), self.log

@@ -1,0 +1,127 @@
+#include "server/shutdown.h"
+
+#include <unistd.h>
+
+#include "base/log.h"
+#include "dial/dial.h"
+#include "server/admin_listener.h"
+#include "server/host.h"
+#include "server/publisher.h"
+#include "server/reload.h"
+#include "server/renewal.h"
+#include "server/upgrade.h"
+#include "server/worker.h"
+
+enum { CHECK_MS = 5, PATIENT_CHECK_MS = 100 };
+
+static struct {
+    enum {
+        SERVING,
+        /* After an upgrade. A client's next response ends its connection, and an idle one is not hurried,
+         * since a close could cross its next request. */
+        DRAINING_PATIENTLY,
+        DRAINING,
+        ABORTED,
+    } state;
+    bool was_ordered;
+    uint64_t ordered_ms, upgraded_ms;
+    struct deadline next_check;
+} self;
+
+void exit_now(int status) {
+    log_stop();
+    _exit(status);
+}
+
+static uint64_t left_of(uint64_t limit_ms, uint64_t since_ms) {
+    return limit_ms - SMALLER(limit_ms, clock_now_ms() - since_ms);
+}
+
+static uint64_t time_left_ms(void) {
+    if (!publisher_settings())
+        return UINT32_MAX;
+    const struct timeouts_config *timeouts = &publisher_settings()->config->timeouts;
+    uint64_t left_ms = upgrade_successor() ? left_of(timeouts->upgrade_ms, self.upgraded_ms) : UINT64_MAX;
+    return self.was_ordered ? SMALLER(left_ms, left_of(timeouts->shutdown_ms, self.ordered_ms)) : left_ms;
+}
+
+static void close_control(void) {
+    bool joined = workers_join(time_left_ms());
+    admin_listener_close();
+    publisher_close();
+    if (!joined)
+        exit_now(EXIT_SUCCESS);
+    dial_close_thread();
+    loop_stop();
+}
+
+static void hurry(void) {
+    if (self.state >= DRAINING)
+        return;
+    self.state = DRAINING;
+    workers_drain(DRAIN_IDLE_MS, upgrade_successor());
+}
+
+static void abort_clients(void) {
+    if (self.state != ABORTED)
+        log_info("the %s timeout passed: closing %zu connections", self.was_ordered ? "shutdown" : "upgrade",
+                 (size_t)workers_totals().connections);
+    self.state = ABORTED;
+    workers_abort();
+}
+
+static void check(struct deadline *deadline) {
+    bool is_accepting = workers_are_accepting();
+    if (upgrade_successor())
+        is_accepting |= !admin_listener_hand_over();
+    bool has_just_answered =
+        !is_accepting && upgrade_finish(); /* That answer is sent when the loop settles. */
+    bool is_at_rest = renewal_stop() && reload_stop() && upgrade_stop() && !publisher_is_busy();
+    if (is_at_rest && !is_accepting && !workers_totals().connections && !has_just_answered) {
+        close_control();
+        return;
+    }
+    if (!time_left_ms())
+        abort_clients();
+    else if (time_left_ms() <= UINT64_C(2) * DRAIN_IDLE_MS)
+        hurry();
+    deadline_set(deadline, self.state == DRAINING_PATIENTLY && !is_accepting ? PATIENT_CHECK_MS : CHECK_MS);
+}
+
+static void begin(void) {
+    reload_stop();
+    renewal_stop();
+    upgrade_stop();
+    publisher_stop_listening();
+    self.next_check.on_expiry = check;
+    deadline_set(&self.next_check, 0);
+}
+
+void shutdown_order(void) {
+    if (self.was_ordered) {
+        log_info("a second signal came: exiting at once");
+        exit_now(EXIT_FAILURE);
+    }
+    log_info("shutting down");
+    self.was_ordered = true;
+    self.ordered_ms = clock_now_ms();
+    if (!upgrade_successor())
+        host_notify("STOPPING=1");
+    bool has_begun = self.state != SERVING;
+    hurry();
+    if (!has_begun)
+        begin();
+}
+
+bool shutdown_was_ordered(void) {
+    return self.was_ordered;
+}
+
+void shutdown_after_upgrade(void) {
+    log_info("upgraded: process %d has taken over, and process %d is finishing %zu connections",
+             upgrade_successor(), getpid(), (size_t)workers_totals().connections);
+    self.state = DRAINING_PATIENTLY;
+    self.upgraded_ms = clock_now_ms();
+    workers_drain(UINT64_MAX, true);
+    begin();
+}

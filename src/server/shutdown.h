@@ -1,0 +1,14 @@
+/* The end of the process: it stops accepting, lets its clients finish, and stops the control thread's loop.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+/* For TERM and INT. Clients get `timeouts.shutdown`, and a second call exits at once. */
+void shutdown_order(void);
+bool shutdown_was_ordered(void);
+/* A successor is serving. Clients get `timeouts.upgrade`. */
+void shutdown_after_upgrade(void);
+
+/* Writes out the log first. */
+_Noreturn void exit_now(int status);
