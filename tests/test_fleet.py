@@ -79,6 +79,14 @@ def test_references_are_filled_in_and_never_shown(lab):
     assert "hunter2" not in proxy.admin("/status").text + proxy.log
 
 
+def test_a_route_that_is_passed_does_not_show_a_secret_value(lab):
+    proxy = lab.start({"values": {"salted": {"from": "text:${env:SALT} + path"}},
+                       "routes": [{"when": {"value:salted": "x"}, "respond": 204}]},
+                      environment={"SALT": "hunter2"})
+    answer = proxy.admin("/explain?url=/").text
+    assert "(hidden)" in answer and "hunter2" not in answer
+
+
 def test_a_key_that_holds_a_secret_is_a_digest_despite_show_keys(lab):
     backends = lab.backends(1)
     keys = {"text": "text:${env:SALT} + path", "value": "value:salted", "open": "${env:SOURCE}"}

@@ -125,10 +125,11 @@ static json_t *describe_mismatch(const struct route_config *route, struct reques
     }
     if (option) {
         bool is_present = value_read(&value, view, source, FOR_CONDITION);
+        struct slice shown =
+            is_present && source_is_secret(source) ? HIDDEN : slice_first(buffer_bytes(&value), 200);
         buffer_format(&reason, "its %s does not match: ", option);
         source_describe(source, &reason);
-        buffer_format(&reason, is_present ? " is \"%.*s\"" : " is absent%.*s",
-                      SLICE_FORMAT(slice_first(buffer_bytes(&value), 200)));
+        buffer_format(&reason, is_present ? " is \"%.*s\"" : " is absent%.*s", SLICE_FORMAT(shown));
     }
     json_t *text = option ? bytes_json(buffer_bytes(&reason)) : NULL;
     buffer_clear(&value);
