@@ -98,3 +98,11 @@ def test_a_changed_client_ca_is_taken_up_without_a_reload(lab, issuer, version):
     proxy.wait_for_log("renewed the certificates")
     assert [is_served(proxy, context=holding(lab, version, each.issue()))
             for each in (issuer, successor)] == [False, True]
+
+
+def test_trailers_cannot_forge_the_subject(lab, issuer, version):
+    proxy, backend = start(lab, issuer, "optional")
+    stream = proxy.client(context=holding(lab, version, None)).start("POST")
+    stream.send_data(b"x")
+    stream.send_end({**FORGED, "X-Sum": "1"})
+    assert stream.read_response().status == 200 and backend.requests[0].trailers == [("X-Sum", "1")]

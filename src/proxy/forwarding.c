@@ -171,6 +171,14 @@ void forward_request(struct stream *backend, const struct head *request, const s
     buffer_clear(&edits.earlier_hops);
 }
 
+void filter_request_trailers(struct fields *trailers, const struct pool_config *pool,
+                             const struct route_config *route) {
+    FOR_EACH(field, pool->request_headers.set)
+        remove_named(trailers, field->name, field_name_passes_for);
+    FOR_EACH(field, route->request_headers.set)
+        remove_named(trailers, field->name, field_name_passes_for);
+}
+
 /* ---- Responses ---- */
 
 static void write_cookie(struct buffer *text, const struct forwarding *how) {

@@ -19,6 +19,9 @@ struct forwarding {
 };
 
 void forward_request(struct stream *backend, const struct head *request, const struct forwarding *how);
+/* Drops the fields that the config sets, so that a client cannot forge them after the body. */
+void filter_request_trailers(struct fields *trailers, const struct pool_config *pool,
+                             const struct route_config *route);
 /* Returns whether it stops the request's body. */
 bool forward_response(struct stream *client, const struct head *response, const struct forwarding *how);
 
