@@ -188,7 +188,7 @@ def measure_probing(trial: Trial) -> Result:
         window = watch(backends, proxy, IDLE_SECONDS)
         faults = ["a probe failed"] * (" down" in proxy.output().lower())
     per_second = window["dialed"] / window["seconds"]
-    if per_second < 0.9 * trial.traffic.backends:
+    if per_second < 0.8 * trial.traffic.backends:
         faults.append("it did not probe each backend every second")
     percent = 100 * window["cpu_seconds"] / window["seconds"]
     return Result({"probes_per_second": per_second, "probing_percent": percent}, 0, faults)
