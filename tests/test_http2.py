@@ -73,6 +73,17 @@ def test_empty_data_frames_end_nothing_early_and_nothing_twice(site, pace):
     assert client.get().status == 200 and len(site.backend.connections) == 1
 
 
+@only(clients=["http2"], backends=["http2"], layers=[""])
+def test_an_empty_data_frame_after_an_interim_head_does_not_turn_the_final_one_into_trailers(site):
+    @site.serve
+    def _(stream):
+        stream.start_response(103)
+        stream.connection.send_frame(frame.DataFrame(stream.id, b""))
+        stream.respond(body="final")
+
+    assert site.client().get().text == "final"
+
+
 @http2_client
 def test_host_may_stand_in_for_authority_or_repeat_it(site):
     client = site.client()

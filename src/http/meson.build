@@ -22,6 +22,7 @@ core_sources += files(
   'http2/client_side.c',
   'http2/connection.c',
   'http2/heads.c',
+  'http2/stream.c',
   'grpc.c',
   'message.c',
   'proxy_protocol.c',

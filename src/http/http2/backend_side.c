@@ -8,8 +8,8 @@ struct http2_session {
     struct http2_connection connection;
     struct session session;
     struct deadline silence;  /* Runs from a request until any byte comes. */
-    struct deadline patience; /* Runs while there is more to send that no owner watches over. */
-    bool closed;              /* By its owner. */
+    struct deadline patience; /* Limits how long closed streams, or a goodbye, may take to be sent. */
+    bool closed;              /* Its owner has closed it. */
 };
 
 enum { SILENCE_MS = 5000, UPLOAD_PATIENCE_MS = 30000, GOODBYE_PATIENCE_MS = 1000 };
@@ -17,13 +17,13 @@ enum { SILENCE_MS = 5000, UPLOAD_PATIENCE_MS = 30000, GOODBYE_PATIENCE_MS = 1000
 static void send_head(struct stream *base, const struct head *head) {
     struct http2_stream *stream = (struct http2_stream *)base;
     struct http2_connection *connection = stream->connection;
-    nghttp2_data_provider body = http2_stream_body(stream);
+    nghttp2_data_provider body;
     struct field_list list;
     field_list_for_request(&list, head, connection->sock->tls);
     stream->asked_head = slice_equals(head->method, SLICE("HEAD"));
-    stream->has_body = head->body != BODY_NONE;
-    stream->id = nghttp2_submit_request(connection->nghttp2, NULL, list.items, list.count,
-                                        stream->has_body || head->ends_later ? &body : NULL, stream);
+    stream->id = nghttp2_submit_request(
+        connection->session, NULL, list.items, list.count,
+        http2_stream_start_body(stream, head->body != BODY_NONE, head->ends_later, &body), stream);
     if (stream->id < 0)
         memory_check(NULL); /* on_change() retires a session before its ids run out. */
     field_list_free(&list);
@@ -37,7 +37,8 @@ static void on_head(struct http2_stream *stream, bool ended) {
     struct field room[HEAD_FIELD_ROOM];
     struct head head = {.fields = {room, 0}};
     field_block_read_response(&stream->connection->block, ended, stream->asked_head, &head);
-    stream->received_head = !head_is_interim(&head);
+    if (head_is_interim(&head) && !ended)
+        stream->receiving = HTTP2_RECEIVING_HEAD;
     if (field_block_is_too_large(&stream->connection->block))
         http2_stream_fail(
             stream, (struct failure){.cause = CAUSE_MALFORMED,
@@ -45,7 +46,7 @@ static void on_head(struct http2_stream *stream, bool ended) {
     else if (head.status < 100 || head.status == 101)
         http2_stream_fail(stream,
                           (struct failure){.cause = CAUSE_MALFORMED, .detail = "the status is not valid"});
-    else if (stream->owned && !stream->failed)
+    else if (stream->ownership == HTTP2_OWNED)
         stream->stream.events->on_head(stream->stream.owner, &head);
 }
 
@@ -56,17 +57,17 @@ static void report_change(struct http2_session *self) {
 
 static void on_change(struct http2_connection *connection) {
     struct http2_session *self = (struct http2_session *)connection;
-    nghttp2_session *nghttp2 = connection->nghttp2;
+    nghttp2_session *session = connection->session;
     self->session.streams = connection->stream_count;
     if (connection->stream_count > connection->owned_count && !deadline_is_set(&self->patience))
         deadline_set(&self->patience, UPLOAD_PATIENCE_MS);
     if (connection->has_settings) {
         uint32_t limit =
-            nghttp2_session_get_remote_settings(nghttp2, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
+            nghttp2_session_get_remote_settings(session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
         self->session.stream_limit = SMALLER(limit, HTTP2_STREAMS_MAX);
     }
-    if (!nghttp2_session_check_request_allowed(nghttp2) ||
-        nghttp2_session_get_next_stream_id(nghttp2) > INT32_MAX / 2)
+    if (!nghttp2_session_check_request_allowed(session) ||
+        nghttp2_session_get_next_stream_id(session) > INT32_MAX / 2)
         self->session.retired = "the backend sent GOAWAY";
     report_change(self);
 }
@@ -88,7 +89,8 @@ static size_t on_read(void *owner, struct slice input) {
     return input.length;
 }
 
-/* A close before the backend's own could reset the connection under the last bytes of an upload. */
+/* Waits for the backend to close too. Closing first could reset the connection, and so destroy the last bytes
+ * of an upload. */
 static void close_if_done(struct http2_connection *connection) {
     if (connection->sock->shutdown_done && connection->sock->input_ended)
         sock_close(connection->sock);

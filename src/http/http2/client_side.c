@@ -1,4 +1,4 @@
-/* HTTP/2 toward a client, whose state is the struct below. */
+/* HTTP/2 toward a client. The client's `state` is a struct http2_client. */
 #include "base/log.h"
 #include "base/memory.h"
 #include "http/client.h"
@@ -7,21 +7,22 @@
 struct http2_client {
     struct http2_connection connection;
     struct client *client;
-    struct deadline head_deadline, last_call;
+    struct deadline head_deadline; /* Runs while a request's head is partly here. */
+    struct deadline last_call;     /* Runs between the two GOAWAYs of a drain. */
 };
 
 static void send_head(struct stream *base, const struct head *head) {
     struct http2_stream *stream = (struct http2_stream *)base;
-    nghttp2_session *nghttp2 = stream->connection->nghttp2;
+    nghttp2_session *session = stream->connection->session;
     struct field_list list;
     field_list_for_response(&list, head);
     if (head_is_interim(head)) {
-        nghttp2_submit_headers(nghttp2, NGHTTP2_FLAG_NONE, stream->id, NULL, list.items, list.count, NULL);
+        nghttp2_submit_headers(session, NGHTTP2_FLAG_NONE, stream->id, NULL, list.items, list.count, NULL);
     } else {
-        nghttp2_data_provider body = http2_stream_body(stream);
-        stream->has_body = head->body != BODY_NONE && !stream->asked_head;
-        nghttp2_submit_response(nghttp2, stream->id, list.items, list.count,
-                                stream->has_body || head->ends_later ? &body : NULL);
+        nghttp2_data_provider body;
+        bool has_body = head->body != BODY_NONE && !stream->asked_head;
+        nghttp2_submit_response(session, stream->id, list.items, list.count,
+                                http2_stream_start_body(stream, has_body, head->ends_later, &body));
     }
     field_list_free(&list);
     http2_flush_soon(stream->connection);
@@ -33,7 +34,6 @@ static void on_head(struct http2_stream *stream, bool ended) {
     struct head head = {.fields = {room, 0}};
     struct failure failure;
     bool valid = field_block_read_request(&stream->connection->block, ended, &head, &failure);
-    stream->received_head = true;
     stream->asked_head = slice_equals(head.method, SLICE("HEAD"));
 
     http2_stream_lend(stream);
@@ -123,18 +123,19 @@ static void on_head_too_slow(struct deadline *deadline) {
     client_drop(self->client, "a head on the same connection came too slowly");
 }
 
-/* The first GOAWAY only warns. This one names the last stream, once those already on their way are in. */
+/* The first GOAWAY only warns. This second one names the last stream, after requests that were already on
+ * their way have had time to arrive. */
 static void on_last_call(struct deadline *deadline) {
     struct http2_connection *connection = &CONTAINER_OF(deadline, struct http2_client, last_call)->connection;
-    nghttp2_submit_goaway(connection->nghttp2, NGHTTP2_FLAG_NONE,
-                          nghttp2_session_get_last_proc_stream_id(connection->nghttp2), NGHTTP2_NO_ERROR,
+    nghttp2_submit_goaway(connection->session, NGHTTP2_FLAG_NONE,
+                          nghttp2_session_get_last_proc_stream_id(connection->session), NGHTTP2_NO_ERROR,
                           NULL, 0);
     http2_flush_soon(connection);
 }
 
 static void drain(struct client *client) {
     struct http2_client *self = client->state;
-    nghttp2_submit_shutdown_notice(self->connection.nghttp2);
+    nghttp2_submit_shutdown_notice(self->connection.session);
     http2_flush_soon(&self->connection);
     deadline_set(&self->last_call, DRAIN_IDLE_MS);
 }
