@@ -5,29 +5,42 @@
 /* ---- Fields ---- */
 
 struct known_field {
-    const char *name;
+    struct slice name;
     enum field_kind kind;
 };
 
-/* By the length of their names. */
-static const struct known_field known_fields[][3] = {
-    [2] = {{"te", FIELD_TE}},
-    [4] = {{"host", FIELD_HOST}, {"date", FIELD_DATE}},
-    [6] = {{"cookie", FIELD_COOKIE}, {"expect", FIELD_EXPECT}},
-    [7] = {{"upgrade", FIELD_UPGRADE}, {"trailer", FIELD_TRAILER}},
-    [9] = {{"forwarded", FIELD_FORWARDED_OTHER}, {"x-real-ip", FIELD_FORWARDED_OTHER}},
-    [10] = {{"connection", FIELD_CONNECTION}, {"keep-alive", FIELD_HOP_BY_HOP}},
-    [12] = {{"x-request-id", FIELD_REQUEST_ID}, {"max-forwards", FIELD_MAX_FORWARDS}},
-    [13] = {{"authorization", FIELD_AUTHORIZATION}},
-    [14] = {{"content-length", FIELD_CONTENT_LENGTH}, {"http2-settings", FIELD_HOP_BY_HOP}},
-    [15] = {{"x-forwarded-for", FIELD_FORWARDED_FOR}},
-    [16] = {{"x-forwarded-host", FIELD_FORWARDED_HOST}, {"proxy-connection", FIELD_HOP_BY_HOP}},
-    [17] = {{"transfer-encoding", FIELD_TRANSFER_ENCODING}, {"x-forwarded-proto", FIELD_FORWARDED_PROTO}},
-    [19] = {{"proxy-authorization", FIELD_AUTHORIZATION}},
+/* A perfect hash of the names below: the compiler warns if two of them share a slot. */
+enum { SLOTS = 64 };
+#define SLOT(first, length) (((size_t)(first)*7 + (length)) % SLOTS)
+#define KNOWN(first, name, kind) [SLOT(first, sizeof(name) - 1)] = {{name, sizeof(name) - 1}, kind}
+
+static const struct known_field known_fields[SLOTS] = {
+    KNOWN('a', "authorization", FIELD_AUTHORIZATION),
+    KNOWN('c', "connection", FIELD_CONNECTION),
+    KNOWN('c', "content-length", FIELD_CONTENT_LENGTH),
+    KNOWN('c', "cookie", FIELD_COOKIE),
+    KNOWN('d', "date", FIELD_DATE),
+    KNOWN('e', "expect", FIELD_EXPECT),
+    KNOWN('f', "forwarded", FIELD_FORWARDED_OTHER),
+    KNOWN('h', "host", FIELD_HOST),
+    KNOWN('h', "http2-settings", FIELD_HOP_BY_HOP),
+    KNOWN('k', "keep-alive", FIELD_HOP_BY_HOP),
+    KNOWN('m', "max-forwards", FIELD_MAX_FORWARDS),
+    KNOWN('p', "proxy-authorization", FIELD_AUTHORIZATION),
+    KNOWN('p', "proxy-connection", FIELD_HOP_BY_HOP),
+    KNOWN('t', "te", FIELD_TE),
+    KNOWN('t', "trailer", FIELD_TRAILER),
+    KNOWN('t', "transfer-encoding", FIELD_TRANSFER_ENCODING),
+    KNOWN('u', "upgrade", FIELD_UPGRADE),
+    KNOWN('x', "x-forwarded-for", FIELD_FORWARDED_FOR),
+    KNOWN('x', "x-forwarded-host", FIELD_FORWARDED_HOST),
+    KNOWN('x', "x-forwarded-proto", FIELD_FORWARDED_PROTO),
+    KNOWN('x', "x-real-ip", FIELD_FORWARDED_OTHER),
+    KNOWN('x', "x-request-id", FIELD_REQUEST_ID),
 };
 
-/* In a token, setting bit 5 of a byte lowers a letter, leaves a dash, and makes nothing else either of those.
- */
+/* Compares `width` bytes without regard to case, by setting bit 5 of each. That is exact here: no other
+ * character of a token turns into a letter, a digit or a dash that way. */
 static inline bool equals_at(const char *name, const char *known, size_t at, size_t width) {
     uint64_t a = 0, b = 0, bits = UINT64_C(0x2020202020202020);
     memcpy(&a, name + at, width);
@@ -35,7 +48,7 @@ static inline bool equals_at(const char *name, const char *known, size_t at, siz
     return (a | bits) == (b | bits);
 }
 
-/* Compares whole words, which may overlap. */
+/* Both have the same length, which a few overlapping loads cover. */
 static bool is_named(struct slice name, const char *known) {
     if (name.length < 4)
         return equals_at(name.data, known, 0, 2);
@@ -55,23 +68,17 @@ bool field_name_passes_for(struct slice name, struct slice other) {
     return true;
 }
 
-static bool is_alias(struct slice name, const struct known_field *known) {
-    return known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER &&
-           field_name_passes_for(name, (struct slice){known->name, name.length});
-}
-
 enum field_kind field_kind_of(struct slice name) {
-    if (name.length >= COUNT_OF(known_fields))
+    if (!name.length)
         return FIELD_OTHER;
-    for (const struct known_field *known = known_fields[name.length]; known->name; known++) {
-        if ((name.data[0] | 0x20) != known->name[0])
-            continue;
-        if (is_named(name, known->name))
-            return known->kind;
-        if (is_alias(name, known))
-            return FIELD_FORWARDED_ALIAS;
-    }
-    return FIELD_OTHER;
+    const struct known_field *known = &known_fields[SLOT(name.data[0] | 0x20, name.length)];
+    if (known->name.length != name.length)
+        return FIELD_OTHER;
+    if (is_named(name, known->name.data))
+        return known->kind;
+    bool is_alias = known->kind >= FIELD_FORWARDED_FOR && known->kind <= FIELD_FORWARDED_OTHER &&
+                    field_name_passes_for(name, known->name);
+    return is_alias ? FIELD_FORWARDED_ALIAS : FIELD_OTHER;
 }
 
 const struct field *fields_find(struct fields fields, enum field_kind kind) {
@@ -151,46 +158,52 @@ struct clone {
     struct field fields[]; /* The text follows. */
 };
 
-static size_t size_apart(const struct head *head, struct slice part) {
-    return slice_holds(head->text, part) ? 0 : part.length;
+/* A head's text is copied in one piece. A part that lies outside it is copied on its own, behind it. */
+static size_t size_outside(struct slice text, struct slice part) {
+    return slice_holds(text, part) ? 0 : part.length;
 }
 
-/* Points `part` into the copy's text, or copies it to `*out`. */
-static void move_part(struct slice *part, const struct head *head, const struct head *copy, char **out) {
-    if (slice_holds(head->text, *part)) {
-        part->data = copy->text.data + (part->data - head->text.data);
-    } else {
-        char *start = *out;
-        *out = put_slice(start, *part);
-        part->data = start;
-    }
+struct copier {
+    struct slice text;
+    char *text_copy, *out;
+};
+
+static inline struct slice copy_part(struct copier *copier, struct slice part) {
+    if (__builtin_expect(slice_holds(copier->text, part), true))
+        return (struct slice){copier->text_copy + (part.data - copier->text.data), part.length};
+    char *start = copier->out;
+    copier->out = put_slice(start, part);
+    return (struct slice){start, part.length};
 }
 
 struct head *head_clone(const struct head *head) {
-    size_t size = sizeof(struct clone) + head->fields.count * sizeof(struct field) + head->text.length +
-                  size_apart(head, head->method) + size_apart(head, head->target) +
-                  size_apart(head, head->reason) + size_apart(head, head->upgrade);
-    for (size_t i = 0; i < head->fields.count; i++)
-        size += size_apart(head, head->fields.items[i].name) + size_apart(head, head->fields.items[i].value);
+    struct slice text = head->text;
+    struct fields fields = head->fields;
+    size_t size = sizeof(struct clone) + fields.count * sizeof(struct field) + text.length +
+                  size_outside(text, head->method) + size_outside(text, head->target) +
+                  size_outside(text, head->reason) + size_outside(text, head->upgrade);
+    for (size_t i = 0; i < fields.count; i++)
+        size += size_outside(text, fields.items[i].name) + size_outside(text, fields.items[i].value);
 
     struct clone *clone = block_take(size);
     struct head *copy = &clone->head;
-    char *text = (char *)(clone->fields + head->fields.count), *out = put_slice(text, head->text);
+    char *text_copy = (char *)(clone->fields + fields.count);
+    struct copier copier = {text, text_copy, put_slice(text_copy, text)};
     clone->size = size;
     *copy = *head;
-    copy->text.data = text;
+    copy->text.data = text_copy;
     copy->fields.items = clone->fields;
-    move_part(&copy->method, head, copy, &out);
-    move_part(&copy->target, head, copy, &out);
-    move_part(&copy->reason, head, copy, &out);
-    move_part(&copy->upgrade, head, copy, &out);
-    for (size_t i = 0; i < head->fields.count; i++) {
-        struct field field = head->fields.items[i];
-        move_part(&field.name, head, copy, &out);
-        move_part(&field.value, head, copy, &out);
-        clone->fields[i] = field;
-        if (field.kind == FIELD_HOST)
-            copy->host = field.value;
+    copy->method = copy_part(&copier, head->method);
+    copy->target = copy_part(&copier, head->target);
+    copy->reason = copy_part(&copier, head->reason);
+    copy->upgrade = copy_part(&copier, head->upgrade);
+    for (size_t i = 0; i < fields.count; i++) {
+        struct field *field = &clone->fields[i];
+        *field = fields.items[i];
+        field->name = copy_part(&copier, field->name);
+        field->value = copy_part(&copier, field->value);
+        if (field->kind == FIELD_HOST)
+            copy->host = field->value;
     }
     return copy;
 }

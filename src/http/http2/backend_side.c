@@ -34,20 +34,16 @@ static void send_head(struct stream *base, const struct head *head) {
 }
 
 static void on_head(struct http2_stream *stream, bool ended) {
-    struct field room[HEAD_FIELD_ROOM];
-    struct head head = {.fields = {room, 0}};
-    field_block_read_response(&stream->connection->block, ended, stream->asked_head, &head);
-    if (head_is_interim(&head) && !ended)
+    struct field_block *block = stream->connection->block;
+    const struct head *head = field_block_read_response(block, ended, stream->asked_head);
+    if (head_is_interim(head) && !ended)
         stream->receiving = HTTP2_RECEIVING_HEAD;
-    if (field_block_is_too_large(&stream->connection->block))
-        http2_stream_fail(
-            stream, (struct failure){.cause = CAUSE_MALFORMED,
-                                     .detail = "the head is larger than 64 KiB or has more than 256 fields"});
-    else if (head.status < 100 || head.status == 101)
-        http2_stream_fail(stream,
-                          (struct failure){.cause = CAUSE_MALFORMED, .detail = "the status is not valid"});
+    if (field_block_is_too_large(block))
+        http2_stream_fail(stream, (struct failure){CAUSE_MALFORMED, HEAD_TOO_LARGE});
+    else if (head->status < 100 || head->status == 101)
+        http2_stream_fail(stream, (struct failure){CAUSE_MALFORMED, "the status is not valid"});
     else if (stream->ownership == HTTP2_OWNED)
-        stream->stream.events->on_head(stream->stream.owner, &head);
+        stream->stream.events->on_head(stream->stream.owner, head);
 }
 
 static void report_change(struct http2_session *self) {

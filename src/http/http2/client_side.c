@@ -30,18 +30,16 @@ static void send_head(struct stream *base, const struct head *head) {
 
 static void on_head(struct http2_stream *stream, bool ended) {
     struct client *client = ((struct http2_client *)stream->connection)->client;
-    struct field room[HEAD_FIELD_ROOM];
-    struct head head = {.fields = {room, 0}};
-    struct failure failure;
-    bool valid = field_block_read_request(&stream->connection->block, ended, &head, &failure);
-    stream->asked_head = slice_equals(head.method, SLICE("HEAD"));
+    struct failure failure = {0};
+    const struct head *head = field_block_read_request(stream->connection->block, ended, &failure);
+    stream->asked_head = slice_equals(head->method, SLICE("HEAD"));
 
     http2_stream_lend(stream);
     client->service->on_stream(client->service, &stream->stream, client);
-    if (valid)
-        stream->stream.events->on_head(stream->stream.owner, &head);
-    else
+    if (failure.detail)
         http2_stream_fail(stream, failure);
+    else
+        stream->stream.events->on_head(stream->stream.owner, head);
 }
 
 static void on_change(struct http2_connection *connection) {

@@ -110,7 +110,8 @@ static int on_frame_begun(nghttp2_session *session, const nghttp2_frame_hd *head
 
 static int on_head_begun(nghttp2_session *session, const nghttp2_frame *frame, void *context) {
     struct http2_connection *connection = context;
-    field_block_clear(&connection->block);
+    field_block_free(connection->block); /* Left by a head that nghttp2 refused. */
+    connection->block = field_block_new();
     bool is_request = frame->headers.cat == NGHTTP2_HCAT_REQUEST;
     struct http2_stream *stream =
         is_request ? http2_stream_new(connection) : find_stream(connection, frame->hd.stream_id);
@@ -128,7 +129,7 @@ static int on_field(nghttp2_session *session, const nghttp2_frame *frame, const 
                     size_t name_length, const uint8_t *value, size_t value_length, uint8_t flags,
                     void *context) {
     struct http2_connection *connection = context;
-    field_block_add(&connection->block, (struct slice){(const char *)name, name_length},
+    field_block_add(connection->block, (struct slice){(const char *)name, name_length},
                     (struct slice){(const char *)value, value_length}, flags & NGHTTP2_NV_FLAG_NO_INDEX);
     return 0;
 }
@@ -144,8 +145,7 @@ static int on_data(nghttp2_session *session, uint8_t flags, int32_t id, const ui
 
 static void on_message_frame(struct http2_stream *stream, const nghttp2_frame *frame) {
     struct http2_connection *connection = stream->connection;
-    struct field room[HEAD_FIELD_ROOM];
-    struct head trailers = {.fields = {room, 0}};
+    struct fields trailers = NO_FIELDS;
     bool is_head = frame->hd.type == NGHTTP2_HEADERS && stream->receiving == HTTP2_RECEIVING_HEAD;
     bool ended = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
     if (ended)
@@ -155,16 +155,16 @@ static void on_message_frame(struct http2_stream *stream, const nghttp2_frame *f
 
     if (is_head) {
         connection->side->on_head(stream, ended);
-    } else if (frame->hd.type == NGHTTP2_HEADERS && field_block_is_too_large(&connection->block)) {
+    } else if (frame->hd.type == NGHTTP2_HEADERS && field_block_is_too_large(connection->block)) {
         count_fault(connection);
         http2_stream_fail(stream,
                           (struct failure){CAUSE_MALFORMED, "the trailers are too large", .status = 431});
     } else if (frame->hd.type == NGHTTP2_HEADERS) {
-        field_block_read_trailers(&connection->block, &trailers);
+        trailers = field_block_read_trailers(connection->block);
     }
 
     if (ended && stream->ownership == HTTP2_OWNED)
-        stream->stream.events->on_end(stream->stream.owner, trailers.fields);
+        stream->stream.events->on_end(stream->stream.owner, trailers);
     connection->has_served |= ended;
 }
 
@@ -174,7 +174,8 @@ static int on_frame(nghttp2_session *session, const nghttp2_frame *frame, void *
     if (stream && (frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA))
         on_message_frame(stream, frame);
     if (frame->hd.type == NGHTTP2_HEADERS) {
-        field_block_clear(&connection->block);
+        field_block_free(connection->block);
+        connection->block = NULL;
         connection->arriving_id = 0;
     } else if (frame->hd.type == NGHTTP2_SETTINGS || frame->hd.type == NGHTTP2_GOAWAY) {
         connection->has_settings = true;
@@ -313,5 +314,5 @@ void http2_connection_free(struct http2_connection *connection) {
     task_cancel(&connection->flush);
     deadline_cancel(&connection->upload_grace);
     nghttp2_session_del(connection->session);
-    field_block_clear(&connection->block);
+    field_block_free(connection->block);
 }

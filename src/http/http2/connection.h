@@ -35,7 +35,7 @@ struct http2_connection {
     struct deadline upload_grace; /* Runs while a client goes on uploading after its response. */
     struct list streams;
     uint32_t stream_count, owned_count;
-    struct field_block block;
+    struct field_block *block;   /* The head or trailers that are arriving, or NULL. */
     struct stream_ids ids;       /* The ids that a client has used. */
     int32_t arriving_id;         /* The stream whose request head is partly here, or 0. */
     uint64_t sent_at_ms;         /* When data last left. */

@@ -6,28 +6,25 @@
 #include "base/buffer.h"
 #include "http/stream.h"
 
-/* The fields of the head that is arriving. A zeroed one is empty. */
-struct field_block {
-    struct buffer text;    /* For each field, a prefix and then its name and value. */
-    struct buffer cookies; /* Joined, as HTTP/1 wants them. */
-    size_t count, bytes;
-    bool cookies_never_indexed; /* Any one of them is. */
-};
+#define HEAD_TOO_LARGE "the head is larger than 64 KiB or has more than 256 fields"
 
+/* A head or trailers, collected field by field as nghttp2 decodes and validates them. */
+struct field_block;
+
+struct field_block *field_block_new(void);
+/* Takes NULL. */
+void field_block_free(struct field_block *block);
 /* Past the limits of a head, a field is only counted. */
 void field_block_add(struct field_block *block, struct slice name, struct slice value, bool never_indexed);
 bool field_block_is_too_large(const struct field_block *block);
-void field_block_clear(struct field_block *block);
 
-/* These fill a head whose fields have HEAD_FIELD_ROOM, from a block that nghttp2 has validated.
- * `ended` says that the frame ended its stream. */
-bool field_block_read_request(const struct field_block *block, bool ended, struct head *head,
-                              struct failure *failure);
-void field_block_read_response(const struct field_block *block, bool ended, bool answers_head,
-                               struct head *head);
-void field_block_read_trailers(const struct field_block *block, struct head *head);
+/* One of these finishes a block, and returns what the block still owns. `ended` says that the frame ended its
+ * stream. The first sets `failure->detail` only if the request is to be refused. */
+const struct head *field_block_read_request(struct field_block *block, bool ended, struct failure *failure);
+const struct head *field_block_read_response(struct field_block *block, bool ended, bool answers_head);
+struct fields field_block_read_trailers(struct field_block *block);
 
-/* A list for nghttp2, which copies it. */
+/* Fields in nghttp2's form. It copies them, so the list is freed as soon as it has been submitted. */
 struct field_list {
     nghttp2_nv *items;
     size_t count, room;
