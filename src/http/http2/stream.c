@@ -5,6 +5,8 @@
 
 enum {
     OUTPUT_HIGH_WATER = 48 * KIB,
+    /* With its header, such a frame fills one TLS record exactly. */
+    DATA_FRAME_MAX = 16 * KIB - HTTP2_FRAME_HEADER_SIZE,
     UPLOAD_GRACE_MS = 500,
 };
 
@@ -112,7 +114,7 @@ void http2_stream_receive(struct http2_stream *stream, struct slice data) {
 static ssize_t measure_data(nghttp2_session *session, int32_t id, uint8_t *unused, size_t room,
                             uint32_t *flags, nghttp2_data_source *source, void *context) {
     struct http2_stream *stream = source->ptr;
-    size_t length = SMALLER(room, buffer_length(&stream->output));
+    size_t length = SMALLER(SMALLER(room, DATA_FRAME_MAX), buffer_length(&stream->output));
     bool is_last = stream->sending == HTTP2_SENT_ALL && length == buffer_length(&stream->output);
     if (!length && !is_last) {
         stream->deferred = true;
