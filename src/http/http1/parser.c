@@ -260,7 +260,7 @@ static void start_body(struct http1_parser *parser, bool chunked, struct http1_p
     piece->kind = HTTP1_HEAD;
     parser->remaining = head->body_length;
     if (head->body == BODY_STREAMED)
-        parser->state = chunked ? HTTP1_IN_CHUNK_SIZE : HTTP1_IN_ENDLESS_BODY;
+        parser->state = chunked ? HTTP1_IN_CHUNKS : HTTP1_IN_ENDLESS_BODY;
     else
         parser->state = head->body == BODY_SIZED ? HTTP1_IN_SIZED_BODY : HTTP1_DONE;
 }
@@ -378,27 +378,33 @@ size_t http1_bare_length(const struct http1_parser *parser) {
 }
 
 void http1_skip(struct http1_parser *parser, size_t length) {
-    if (parser->state != HTTP1_IN_ENDLESS_BODY && (parser->remaining -= length) == 0)
-        parser->state = parser->state == HTTP1_IN_CHUNK ? HTTP1_IN_CHUNK_SIZE : HTTP1_DONE;
+    if (parser->state == HTTP1_IN_SIZED_BODY && (parser->remaining -= length) == 0)
+        parser->state = HTTP1_DONE;
 }
 
-static void read_data(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
+static void read_bare_data(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
     piece->kind = HTTP1_DATA;
-    piece->data = parser->state == HTTP1_IN_ENDLESS_BODY ? input : slice_first(input, parser->remaining);
-    if (parser->state == HTTP1_IN_CHUNK)
-        run_llhttp(parser, piece->data, piece);
-    else
-        piece->used = piece->data.length;
-    http1_skip(parser, piece->data.length);
+    piece->data = slice_first(input, http1_bare_length(parser));
+    piece->used = piece->data.length;
+    http1_skip(parser, piece->used);
+}
+
+/* Reads what is left of one chunk's data, and goes on through the size line of the next. */
+static void read_chunk(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
+    piece->data = slice_first(input, parser->remaining);
+    piece->kind = piece->data.length ? HTTP1_DATA : HTTP1_NOTHING;
+    parser->remaining -= piece->data.length;
+    if (!run_llhttp(parser, input, piece))
+        return;
+    parser->remaining = parser->llhttp.content_length;
+    parser->searched = 0;
+    if (!parser->remaining)
+        parser->state = HTTP1_IN_TRAILERS;
 }
 
 static void read_body(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
-    if (parser->state == HTTP1_IN_CHUNK_SIZE) {
-        if (!run_llhttp(parser, input, piece))
-            return;
-        parser->remaining = parser->llhttp.content_length;
-        parser->searched = 0;
-        parser->state = parser->remaining ? HTTP1_IN_CHUNK : HTTP1_IN_TRAILERS;
+    if (parser->state == HTTP1_IN_CHUNKS) {
+        read_chunk(parser, input, piece);
     } else if (parser->state == HTTP1_IN_TRAILERS) {
         if (!read_fields(parser, input, piece))
             return;
@@ -406,7 +412,7 @@ static void read_body(struct http1_parser *parser, struct slice input, struct ht
         piece->kind = HTTP1_TRAILERS;
         parser->state = HTTP1_DONE;
     } else if (parser->state != HTTP1_DONE) {
-        read_data(parser, input, piece);
+        read_bare_data(parser, input, piece);
     }
 }
 

@@ -10,8 +10,7 @@ enum http1_state {
     HTTP1_IN_HEAD,
     HTTP1_IN_SIZED_BODY,
     HTTP1_IN_ENDLESS_BODY, /* Ends with the connection. */
-    HTTP1_IN_CHUNK_SIZE,
-    HTTP1_IN_CHUNK,
+    HTTP1_IN_CHUNKS,
     HTTP1_IN_TRAILERS,
     HTTP1_DONE,
 };
