@@ -1,5 +1,7 @@
 """Upgrades in place: USR2, POST /upgrade and `ringway upgrade`."""
 
+import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -7,11 +9,11 @@ import signal
 import socket
 import ssl
 import time
+from pathlib import Path
 
 import pytest
 
-from harness import (PATIENCE_SECONDS, PROGRAM, Background, echo, program_from, run,
-                     wait_until)
+from harness import PATIENCE_SECONDS, PROGRAM, Background, Client, Gate, echo, program_from, run, wait_until
 from harness.lab import is_listening
 from harness.load import Load
 from harness.successors import adopting_orphans
@@ -19,7 +21,9 @@ from harness.tunnels import echo_tunnel, open_tunnel
 from test_admin import TOKEN, unprobed, with_token
 from test_outliers import ask_until, ejections, unavailable
 from test_prompts import PREFIX, answers, ask, turn
+from test_sessions import STICKY, start_session, whereabouts
 from test_shutdown import ask_until_dismissed
+from test_startup import WITHOUT_IO_URING
 from test_systemd import activate, hold
 from test_terminal import command
 from test_tls import context_for
@@ -165,13 +169,32 @@ def test_term_gives_the_old_process_the_shutdown_timeout_and_spares_the_new(lab,
     tunnel = open_tunnel(proxy.client())
     old = upgrade(proxy)
     old.send_signal(signal.SIGUSR2)
-    proxy.wait_for_log("cannot upgrade: a new process has taken over")
+    old.send_signal(signal.SIGHUP)
+    for change in "upgrade", "reload":
+        proxy.wait_for_log(f"cannot {change}: a new process has taken over")
     time.sleep(0.3)
     tunnel.send(b"on")
     assert tunnel.read_exactly(2) == b"on"
     old.send_signal(signal.SIGTERM)
     assert old.wait(PATIENCE_SECONDS) == 0 and tunnel.ends()
     open_tunnel(proxy.client())
+
+
+def test_term_may_come_while_the_old_process_exits(lab, io):
+    """It waits a second for an access log that is full, after its workers have ended."""
+    def has_workers():
+        with contextlib.suppress(OSError):
+            return any("worker" in path.read_text() for path in Path(f"/proc/{old.pid}").glob("task/*/comm"))
+
+    os.mkfifo(lab.folder / "pipe")
+    pipe = lab.cleanup.enter_context(open(lab.folder / "pipe", "r+b", buffering=0))
+    pipe.write(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+    proxy = start(lab, [lab.backend()], access_log=lab.folder / "pipe")
+    proxy.get()
+    old = proxy.upgrade()
+    wait_until(lambda: not has_workers(), "the workers to end")
+    old.send_signal(signal.SIGTERM)
+    assert old.wait(PATIENCE_SECONDS) == 0
 
 
 def test_listeners_come_and_go_as_in_a_reload(lab, io):
@@ -193,6 +216,42 @@ def test_listeners_come_and_go_as_in_a_reload(lab, io):
         proxy.close_clients()
     proxy.stop()
     assert not kept.exists()
+
+
+def test_the_old_process_keeps_no_port_from_a_fresh_start(lab, io):
+    proxy = start(lab, [lab.backend(echo_tunnel)])
+    tunnel = open_tunnel(proxy.client())
+    upgrade(proxy)
+    proxy.signal(signal.SIGTERM)
+    assert proxy.wait_for_exit() == 0
+    proxy.launch()
+    assert proxy.status()["pid"] == proxy.process.pid
+    tunnel.send(b"on")
+    assert tunnel.read_exactly(2) == b"on"
+
+
+def test_a_wide_listener_replaces_a_narrow_one_and_back(lab, io):
+    proxy = start(lab, [lab.backend()])
+    with Load(proxy, KEYS, reconnect=True) as load:
+        proxy.config["listen"] = [f":{proxy.port}"]
+        for _ in range(2):
+            assert upgrade(proxy).wait(PATIENCE_SECONDS) == 0
+            with proxy.client(host="127.0.0.2") as client:
+                assert client.get().status == 200
+        proxy.config["listen"] = [f"127.0.0.1:{proxy.port}"]
+        upgrade(proxy)
+        load.wait_for(10)
+    assert load.statuses == {200}
+
+
+def test_the_old_process_finishes_an_admin_request(lab):
+    proxy = start(lab, [lab.backend()])
+    with Client(proxy.admin_port) as client:
+        client.wire.send(b"GET /readyz HTTP/1.1\r\n")
+        old = upgrade(proxy)
+        time.sleep(0.3)
+        assert client.raw(b"Host: localhost\r\n\r\n").status == 200
+    assert old.wait(PATIENCE_SECONDS) == 0
 
 
 def test_no_descriptor_piles_up(lab):
@@ -261,6 +320,33 @@ def test_a_backend_that_is_new_in_the_config_must_pass_a_probe(lab):
     proxy.config["pools"]["web"].update(backends=[a, b], health={"interval": "1h"})
     upgrade(proxy)
     assert set(proxy.placement(KEYS).values()) == {"a"} and proxy.members()["b"]["requests"] == 0
+
+
+def test_a_backend_with_a_new_address_is_judged_afresh(lab):
+    sick, dead, *others = backends = [lab.backend(unavailable), *lab.backends(4)]
+    proxy = start(lab, backends, {"outliers": {"pause": "1h"}, "health": {"interval": "50ms"}, "ramp": "0s"})
+    ask_until(proxy, lambda: ejections(proxy), "an ejection")
+    dead.stop()
+    proxy.wait_for_state(dead, "down")
+    moved = [lab.backend(name=each.name) for each in (sick, dead)]
+    proxy.config["pools"]["web"].update(backends=[*moved, *others], health={"interval": "1h", "rise": 1})
+    upgrade(proxy)
+    for backend in moved:
+        proxy.wait_for_state(backend, "up")
+
+
+def test_a_draining_backend_keeps_its_sessions_until_they_are_quiet(lab):
+    proxy = start(lab, lab.backends(2), {**STICKY, "ramp": "0s"})
+    cookie, name = start_session(proxy)
+    command(proxy, "drain", name)
+    upgrade(proxy)
+    assert whereabouts(proxy, [cookie]) == {cookie: name} and start_session(proxy)[1] != name
+    proxy.config["pools"]["web"]["sticky"] = {"linger": "100ms"}
+    upgrade(proxy)
+    proxy.wait_for_state(name, "drained")
+    proxy.config["pools"]["web"]["sticky"] = None
+    upgrade(proxy)
+    assert proxy.members()[name]["state"] == "drained"
 
 
 def test_conversations_stay_with_the_servers_that_have_them_cached(lab):
@@ -338,6 +424,23 @@ def test_a_bad_config_leaves_the_old_process_serving(lab, io):
     assert path.exists()
 
 
+def test_a_failure_after_the_config_is_loaded_is_told_too(lab):
+    proxy = start(lab, [lab.backend()], io="auto", wrapper=WITHOUT_IO_URING)
+    proxy.config["io"] = "io_uring"
+    proxy.write_config()
+    check_it_serves_on(proxy, "io_uring is not available")
+    proxy.config.update(io="libuv", workers=64)
+    proxy.write_config()
+    install(lab, f'exec prlimit --nofile=64 {PROGRAM} "$@"')
+    check_it_serves_on(proxy, "cannot start 64 workers")
+
+
+def test_a_successor_that_is_ready_counts_whatever_becomes_of_its_wrapper(lab):
+    proxy = start(lab, [lab.backend()])
+    install(lab, f'{PROGRAM} "$@"; exit 3')
+    assert upgrade(proxy).wait(PATIENCE_SECONDS) == 0
+
+
 def test_an_upgrade_takes_the_token(lab):
     proxy = start(lab, [lab.backend()])
     assert [proxy.admin("/upgrade", method).status for method in ("POST", "GET")] == [401, 405]
@@ -376,6 +479,57 @@ def test_changes_that_come_meanwhile_are_refused_or_passed_on(lab, io):
     assert proxy.status()["config"]["generation"] == 2
 
 
+def test_both_processes_reopen_the_access_log(lab):
+    gate, path = Gate(), lab.folder / "access.log"
+    proxy = start(lab, [lab.backend(gate)], access_log=path)
+    held = proxy.client().send_request("GET", "/held")
+    gate.wait_for()
+    go = install_held(lab)
+
+    def ask():
+        proxy.signal(signal.SIGUSR2)
+        proxy.wait_for_log("upgrading")
+        path.rename(lab.folder / "rotated.log")
+        proxy.signal(signal.SIGUSR1)
+        proxy.wait_for_log("reopened")
+        go.touch()
+    proxy.upgrade(ask)
+    proxy.wait_for_log("reopened", count=2)
+    gate.open()
+    assert held.read_response().status == proxy.get("/new").status == 200
+    wait_until(lambda: all(target in path.read_text() for target in ("/held", "/new")), "both lines")
+
+
+def test_an_upgrade_goes_on_if_its_client_leaves(lab):
+    proxy = start(lab, [lab.backend()])
+    go = install_held(lab)
+
+    def ask():
+        with Client(proxy.admin_port) as client:
+            client.send_request("POST", "/upgrade", {"Host": "localhost", **AUTHORIZED})
+            proxy.wait_for_log("upgrading")
+        assert post(proxy).status == 409
+        go.touch()
+    assert proxy.upgrade(ask).wait(PATIENCE_SECONDS) == 0
+
+
+def test_an_upgrade_waits_for_the_start(lab):
+    """The config comes through a pipe, so that USR2 is there before it."""
+    proxy = lab.prepare({"pools": {"web": lab.pool([lab.backend()])}})
+    text = proxy.config_path.read_text()
+    proxy.config_path.unlink()
+    os.mkfifo(proxy.config_path)
+    proxy.launch(wait=False)
+    with adopting_orphans():
+        with proxy.config_path.open("w") as pipe:
+            proxy.signal(signal.SIGUSR2)
+            (lab.folder / "draft").write_text(text)
+            (lab.folder / "draft").rename(proxy.config_path)
+            pipe.write(text)
+        assert proxy.follow_successor().wait(PATIENCE_SECONDS) == 0
+    assert proxy.get().status == 200
+
+
 def test_a_reload_that_came_during_a_failed_upgrade_is_done(lab):
     proxy = start(lab, [lab.backend()])
     install(lab, "kill -HUP $PPID; sleep 0.2; exit 1")
@@ -392,6 +546,15 @@ def test_term_during_an_upgrade_ends_both(lab, io):
     go.touch()
     assert proxy.wait_for_exit() == 0 and "shutting down" in asked.result().text
     wait_until(lambda: not is_listening(proxy.port), "the port to close")
+
+
+def test_a_program_that_ignores_term_does_not_outlast_the_shutdown_timeout(lab):
+    proxy = start(lab, [lab.backend()], timeouts={"shutdown": "100ms"})
+    install(lab, "trap '' TERM; echo deaf >&2; exec sleep 100")
+    proxy.signal(signal.SIGUSR2)
+    proxy.wait_for_log("deaf")
+    proxy.signal(signal.SIGTERM)
+    assert proxy.wait_for_exit() == 0 and not is_listening(proxy.port)
 
 
 # systemd

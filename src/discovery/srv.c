@@ -124,11 +124,14 @@ static json_t *srv_record(const void *state) {
                                                  "port", record->port, "priority", record->priority, "weight",
                                                  record->weight, "misses", srv->records[i].misses));
     }
-    return records;
+    return json_pack("{so so}", "name", text_json(source_options(srv->source)->name), "records", records);
 }
 
-static void srv_restore(void *state, const json_t *records) {
+static void srv_restore(void *state, const json_t *record) {
     struct srv *srv = state;
+    if (strcmp(text_at(record, "name"), source_options(srv->source)->name) != 0)
+        return;
+    const json_t *records = json_object_get(record, "records");
     srv->count = json_array_size(records);
     srv->records = memory_new(srv->count + 1, sizeof *srv->records);
     for (size_t i = 0; i < srv->count; i++) {

@@ -312,7 +312,8 @@ static void ejection_restore(struct backend *backend, const json_t *record) {
 
 json_t *monitor_record(const struct backend *backend) {
     const struct watch *watch = backend->watch;
-    return json_pack("{sb sb sb so sb sb sb sf sf so sI so*}", "healthy", backend->healthy, "untested",
+    return json_pack("{so sb sb sb so sb sb sb sf sf so sI so*}", "address",
+                     text_json(watch->entry->endpoint->address), "healthy", backend->healthy, "untested",
                      watch->untested, "timed_out", watch->timed_out, "reason", text_json(backend->reason),
                      "draining", backend->draining, "drained_by_admin", backend->drained_by_admin,
                      "keeps_sessions", backend->keeps_sessions, "from", watch->from, "to", watch->to,
@@ -320,9 +321,11 @@ json_t *monitor_record(const struct backend *backend) {
                      (json_int_t)backend->cache_epoch, "ejection", ejection_record(backend));
 }
 
+/* One that has another address now is treated as in a reload. */
 static void resume(struct watch *watch, const json_t *record) {
     const struct pool_config *config = watch->monitor->config;
     struct backend *backend = watch->entry->backend;
+    bool moved = strcmp(text_at(record, "address"), watch->entry->endpoint->address) != 0;
     backend->healthy = flag_at(record, "healthy");
     watch->untested = flag_at(record, "untested");
     watch->timed_out = flag_at(record, "timed_out");
@@ -330,8 +333,8 @@ static void resume(struct watch *watch, const json_t *record) {
     backend->draining = flag_at(record, "draining");
     backend->drained_by_admin = flag_at(record, "drained_by_admin");
     start_lingering(watch, flag_at(record, "keeps_sessions"));
-    backend->cache_epoch = count_at(record, "cache_epoch");
-    if (config->outliers.enabled && config->failover && json_object_get(record, "ejection")) {
+    backend->cache_epoch = count_at(record, "cache_epoch") + moved;
+    if (!moved && config->outliers.enabled && config->failover && json_object_get(record, "ejection")) {
         ejection_restore(backend, json_object_get(record, "ejection"));
         watch->monitor->outliers.pool->collects_evidence = true;
         deadline_set(&watch->monitor->next_review, 0);
@@ -340,6 +343,7 @@ static void resume(struct watch *watch, const json_t *record) {
     watch->to = number_at(record, "to");
     watch->stepped_ms = count_at(record, "stepped_ms");
     step_ramp(watch, config->ramp_ms);
+    plan_probe(watch, moved ? 0 : random_number() % config->health.interval_ms);
 }
 
 /* ---- Members ---- */
@@ -366,7 +370,6 @@ static void watch_new_backend(struct monitor *monitor, const struct roster_entry
     backend->alarm = monitor->alarm;
     if (record) {
         resume(watch, record);
-        plan_probe(watch, random_number() % health->interval_ms);
         return;
     }
     snprintf(backend->reason, sizeof backend->reason, "awaiting its first probe");

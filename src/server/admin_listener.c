@@ -101,6 +101,10 @@ bool admin_listener_hand_over(void) {
     return true;
 }
 
+bool admin_listener_has_clients(void) {
+    return self.clients > 0;
+}
+
 void admin_listener_close(void) {
     ports_update(&self.ports, NULL, 0);
     service_drain(&self.admin.service, DRAIN_IDLE_MS);

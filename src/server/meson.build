@@ -11,6 +11,7 @@ core_sources += files(
   'server.c',
   'settings.c',
   'shutdown.c',
+  'successor.c',
   'takeover.c',
   'upgrade.c',
   'worker.c',

@@ -14,7 +14,7 @@ void publisher_close(void);
 /* Takes over settings that are bound. Only one set is staged at a time. `handover` may be NULL, and
  * otherwise stays valid until they are live. */
 void publisher_stage(struct settings *settings, const struct handover *handover);
-/* Lets go of the clients' listeners, now or after the round under way, so that they close. */
+/* Lets go of the listeners, now or after the round under way, so that each closes with its last port. */
 void publisher_stop_listening(void);
 bool publisher_is_busy(void);
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "dial/dial.h"
 #include "server/admin_listener.h"
 #include "server/host.h"
@@ -52,7 +53,8 @@ static void announce_readiness(void) {
 }
 
 static void on_settings_live(void) {
-    admin_listener_follow(publisher_settings());
+    if (!shutdown_was_ordered())
+        admin_listener_follow(publisher_settings());
     if (!shutdown_was_ordered() && reload_history()->generation == 0) {
         log_start_of_service(publisher_settings()->config);
         announce_readiness();
@@ -74,16 +76,21 @@ static void mask_routine_signals(int how) {
 }
 
 static void on_signal(uv_signal_t *handle, int signal) {
-    if (signal == SIGTERM || signal == SIGINT)
+    if (signal == SIGTERM || signal == SIGINT) {
         shutdown_order();
-    else if (upgrade_defers_signal(signal))
         return;
-    else if (signal == SIGHUP)
-        reload_request(NULL);
-    else if (signal == SIGUSR1)
+    }
+    bool is_deferred = upgrade_defers_signal(signal);
+    if (signal == SIGUSR1) /* This process writes lines too, whoever serves afterwards. */
         publisher_reopen_access_log();
-    else
+    else if (is_deferred)
+        return;
+    else if (signal == SIGUSR2)
         upgrade_request(NULL);
+    else if (upgrade_objection())
+        log_error("cannot reload: %s", upgrade_objection());
+    else
+        reload_request(NULL);
 }
 
 /* ---- Start ---- */
@@ -96,13 +103,22 @@ static void raise_traffic_alarm(void) {
     uv_async_send(&self.traffic_alarm);
 }
 
+/* A predecessor is told too. */
+static _Noreturn void fail_to_start(const char *reason) {
+    log_error("%s", reason);
+    log_stop();
+    takeover_end(slice_of(reason));
+    _exit(EXIT_FAILURE);
+}
+
 static void explain_missing_rings(enum io_choice choice) {
     const struct worker_rings rings = workers_rings();
     const char *cause = strerror(rings.error);
     const char *advice =
         rings.error == ENOMEM ? "; raise the limit on locked memory (LimitMEMLOCK, ulimit -l)" : "";
     if (choice == IO_URING)
-        log_error("io_uring is not available: %s%s; set io = \"auto\" or \"libuv\"", cause, advice);
+        fail_to_start(
+            text_format("io_uring is not available: %s%s; set io = \"auto\" or \"libuv\"", cause, advice));
     else if (rings.count)
         log_info("only %u of %u workers got io_uring (%s), so the others use libuv%s", rings.count,
                  thread_count - 1, cause, advice);
@@ -145,18 +161,13 @@ static int serve(struct settings *settings, const char *config_path, int descrip
         open_control(descriptors);
         error = workers_start(config->io, ceiling, &self.mailbox);
     }
-    if (workers_rings().error) {
+    if (workers_rings().error)
         explain_missing_rings(config->io);
-        if (config->io == IO_URING)
-            exit_now(EXIT_FAILURE);
-    }
     int in_use = dup(STDERR_FILENO);
     close(in_use);
-    if (error || in_use < 0 || in_use + 2 > ceiling) {
-        log_error("cannot start %u workers with a limit of %d descriptors: %s", thread_count - 1, descriptors,
-                  strerror(error ? error : EMFILE));
-        exit_now(EXIT_FAILURE);
-    }
+    if (error || in_use < 0 || in_use + 2 > ceiling)
+        fail_to_start(text_format("cannot start %u workers with a limit of %d descriptors: %s",
+                                  thread_count - 1, descriptors, strerror(error ? error : EMFILE)));
 
     publisher_open((size_t)(ceiling - in_use) / 2, on_settings_live, raise_traffic_alarm);
     reload_open(config_path);
@@ -169,6 +180,24 @@ static int serve(struct settings *settings, const char *config_path, int descrip
     return EXIT_SUCCESS;
 }
 
+/* Returns NULL after saying why, also to a predecessor. */
+static struct settings *load_first_settings(const char *config_path) {
+    struct faults faults = {0};
+    takeover_begin(&faults);
+    struct settings *settings = settings_load(config_path, &faults);
+    bool is_ready = settings && takeover_bind(settings, &faults);
+    struct buffer text = {0};
+    faults_print(&faults, &text);
+    fprintf(stderr, "%.*s", SLICE_FORMAT(buffer_bytes(&text)));
+    if (!is_ready) {
+        settings_free(settings);
+        takeover_end(buffer_bytes(&text));
+    }
+    buffer_clear(&text);
+    faults_clear(&faults);
+    return is_ready ? settings : NULL;
+}
+
 int server_run(const char *config_path) {
     mask_routine_signals(SIG_BLOCK);
     host_fill_standard_descriptors();
@@ -178,21 +207,9 @@ int server_run(const char *config_path) {
     mallopt(M_MMAP_THRESHOLD, 2 * MIB);
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 
-    struct faults faults = {0};
-    takeover_begin(&faults);
-    struct settings *settings = settings_load(config_path, &faults);
-    bool ready = settings && takeover_bind(settings, &faults);
-    struct buffer text = {0};
-    faults_print(&faults, &text);
-    fprintf(stderr, "%.*s", SLICE_FORMAT(buffer_bytes(&text)));
-    if (!ready)
-        takeover_end(buffer_bytes(&text));
-    buffer_clear(&text);
-    faults_clear(&faults);
-    if (!ready) {
-        settings_free(settings);
+    struct settings *settings = load_first_settings(config_path);
+    if (!settings)
         return EXIT_FAILURE;
-    }
     int descriptors = host_raise_descriptor_limit();
     host_reserve_descriptors(descriptors);
     log_start();

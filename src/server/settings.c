@@ -66,7 +66,7 @@ void server_check(const struct config *config, struct faults *faults) {
 
 int open_access_log(const struct config *config) {
     if (strcmp(config->access_log, "stdout") == 0)
-        return dup(STDOUT_FILENO);
+        return fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0);
     return open(config->access_log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0640);
 }
 
@@ -198,13 +198,14 @@ void settings_unbind(struct settings *settings) {
         tls_context_release(settings->entrances[i].tls);
     }
     settings->entrance_count = 0;
+    listener_release(settings->admin.listener);
+    settings->admin.listener = NULL;
 }
 
 void settings_free(struct settings *settings) {
     if (!settings)
         return;
     settings_unbind(settings);
-    listener_release(settings->admin.listener);
     for (size_t i = 0; i < settings->config->pools.count; i++)
         tls_context_release(settings->pool_tls[i]);
     if (settings->access_log_fd >= 0)

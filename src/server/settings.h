@@ -21,7 +21,7 @@ struct settings *settings_load(const char *path, struct faults *faults);
 bool settings_bind(struct settings *settings, const struct settings *current, struct faults *faults);
 /* The admin listener comes last, at `entrance_count`. NULL if there is none at that index. */
 struct listener *settings_listener(const struct settings *settings, size_t index);
-/* Releases every listener but the admin one. */
+/* Releases every listener. One that a thread still accepts from stays open until it stops. */
 void settings_unbind(struct settings *settings);
 /* Takes NULL. */
 void settings_free(struct settings *settings);

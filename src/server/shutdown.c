@@ -22,13 +22,15 @@ static struct {
         DRAINING_PATIENTLY,
         DRAINING,
         ABORTED,
+        CLOSED, /* The workers have ended, but a signal may still come in the loop's last turn. */
     } state;
     bool was_ordered;
     uint64_t ordered_ms, upgraded_ms;
     struct deadline next_check;
 } self;
 
-void exit_now(int status) {
+/* Writes out the log first. */
+static _Noreturn void exit_now(int status) {
     log_stop();
     _exit(status);
 }
@@ -46,6 +48,7 @@ static uint64_t time_left_ms(void) {
 }
 
 static void close_control(void) {
+    self.state = CLOSED;
     bool joined = workers_join(time_left_ms());
     admin_listener_close();
     publisher_close();
@@ -68,16 +71,30 @@ static void abort_clients(void) {
                  (size_t)workers_totals().connections);
     self.state = ABORTED;
     workers_abort();
+    upgrade_abort();
+}
+
+/* In a shutdown the admin listener stays to the end, for /readyz. After an upgrade it closes at once. */
+static bool is_accepting(void) {
+    bool admin_accepts = upgrade_successor() && !admin_listener_hand_over();
+    return admin_accepts || workers_are_accepting();
+}
+
+/* An answer that was just given is sent only when the loop settles. */
+static bool owes_admin_answers(void) {
+    return upgrade_successor() &&
+           (upgrade_finish() || (admin_listener_has_clients() && self.state != ABORTED));
+}
+
+/* Returns whether none is under way. */
+static bool stop_changes(void) {
+    bool renewal_is_over = renewal_stop(), reload_is_over = reload_stop(), upgrade_is_over = upgrade_stop();
+    return renewal_is_over && reload_is_over && upgrade_is_over && !publisher_is_busy();
 }
 
 static void check(struct deadline *deadline) {
-    bool is_accepting = workers_are_accepting();
-    if (upgrade_successor())
-        is_accepting |= !admin_listener_hand_over();
-    bool has_just_answered =
-        !is_accepting && upgrade_finish(); /* That answer is sent when the loop settles. */
-    bool is_at_rest = renewal_stop() && reload_stop() && upgrade_stop() && !publisher_is_busy();
-    if (is_at_rest && !is_accepting && !workers_totals().connections && !has_just_answered) {
+    bool accepts = is_accepting(), is_at_rest = stop_changes();
+    if (!accepts && !owes_admin_answers() && is_at_rest && !workers_totals().connections) {
         close_control();
         return;
     }
@@ -85,19 +102,19 @@ static void check(struct deadline *deadline) {
         abort_clients();
     else if (time_left_ms() <= UINT64_C(2) * DRAIN_IDLE_MS)
         hurry();
-    deadline_set(deadline, self.state == DRAINING_PATIENTLY && !is_accepting ? PATIENT_CHECK_MS : CHECK_MS);
+    deadline_set(deadline, self.state == DRAINING_PATIENTLY && !accepts ? PATIENT_CHECK_MS : CHECK_MS);
 }
 
 static void begin(void) {
-    reload_stop();
-    renewal_stop();
-    upgrade_stop();
+    stop_changes();
     publisher_stop_listening();
     self.next_check.on_expiry = check;
     deadline_set(&self.next_check, 0);
 }
 
 void shutdown_order(void) {
+    if (self.state == CLOSED)
+        return;
     if (self.was_ordered) {
         log_info("a second signal came: exiting at once");
         exit_now(EXIT_FAILURE);

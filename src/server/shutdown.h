@@ -1,5 +1,4 @@
-/* The end of the process: it stops accepting, lets its clients finish, and stops the control thread's loop.
- */
+/* The end of the process: it stops accepting, lets its clients finish, and stops the control loop. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,6 +8,3 @@ void shutdown_order(void);
 bool shutdown_was_ordered(void);
 /* A successor is serving. Clients get `timeouts.upgrade`. */
 void shutdown_after_upgrade(void);
-
-/* Writes out the log first. */
-_Noreturn void exit_now(int status);

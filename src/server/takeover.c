@@ -57,7 +57,6 @@ bool takeover_bind(struct settings *settings, struct faults *faults) {
     }
     bool is_bound = settings_bind(settings, &previous, faults);
     settings_unbind(&previous);
-    listener_release(previous.admin.listener);
     free(previous.entrances);
     return is_bound;
 }

@@ -1,4 +1,4 @@
-/* The new process's side of an upgrade. upgrade.h has the old one's. */
+/* The new process's side of an upgrade. successor.h has the old one's. */
 #pragma once
 
 #include "server/handover.h"

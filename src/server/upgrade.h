@@ -1,5 +1,5 @@
-/* The old process's side of an upgrade: it starts the program on disk as its successor, and serves on until
- * that one is ready. On the control thread. takeover.h has the other side. */
+/* When an upgrade may start, and who learns how it went. This process serves on until its successor is ready.
+ * On the control thread. */
 #pragma once
 
 #include "admin/admin.h"
@@ -8,10 +8,12 @@
 void upgrade_open(const char *config_path, void (*on_ready)(void));
 /* `request` may be NULL. */
 void upgrade_request(struct change_request *request);
-/* This process accepts no more, so the request can be answered. Returns whether one was waiting. */
+/* Call it once only the successor accepts clients. Returns whether that has answered a request. */
 bool upgrade_finish(void);
 /* Refuses upgrades from now on, and ends a successor that is not ready. Returns whether none is starting. */
 bool upgrade_stop(void);
+/* Kills a successor that upgrade_stop() has not ended. */
+void upgrade_abort(void);
 
 /* Why a change to this process would be lost, or NULL. */
 const char *upgrade_objection(void);

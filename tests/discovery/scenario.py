@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 
-from harness import Background, Gate, echo, wait_until
+from harness import PATIENCE_SECONDS, Background, Gate, echo, wait_until
 
 from .servers import program, skip
 
@@ -51,9 +51,13 @@ def flawless_traffic(proxy):
 
     def send():
         count = 0
-        with proxy.client() as client:
+        with contextlib.ExitStack() as stack:
+            client = stack.enter_context(proxy.client())
             while not done.wait(0.002):
-                assert client.request("POST", key=KEYS[count % len(KEYS)], body=b"").status == 200
+                response = client.request("POST", key=KEYS[count % len(KEYS)], body=b"")
+                assert response.status == 200
+                if response["Connection"] == "close":  # After an upgrade.
+                    client = stack.enter_context(proxy.client())
                 count += 1
         return count
     sender = Background(send)
@@ -69,7 +73,7 @@ def moved(before, after):
 
 
 def check_life_cycle(lab, registry, network="127.0.0", resolvers=None):
-    """A join, a leave, an address change, and a restart of the registry, with no failed request."""
+    """A join, a leave, an address change, and an upgrade while the registry is down. No request fails."""
     a, b, c = (lab.backend(host=f"{network}.{number}") for number in (1, 2, 3))
     new_a = lab.backend(name="new-a", host=f"{network}.4", port=a.port)
     name_a, name_b = registry.put("a", a), registry.put("b", b)
@@ -100,6 +104,9 @@ def check_life_cycle(lab, registry, network="127.0.0", resolvers=None):
         registry.kill()
         wait_for_source(proxy, "failing")
         wait_until(lambda: source(proxy)["age_seconds"] > 0, "the list to age")
+        assert proxy.placement(KEYS) == readdressed
+        assert proxy.upgrade().wait(PATIENCE_SECONDS) == 0
+        assert wait_for_source(proxy, "failing")["age_seconds"] > 0
         assert proxy.placement(KEYS) == readdressed
         registry.restart(lambda: (registry.remove("c"), registry.put("b", b)))
         wait_for_backends(proxy, new_a, b)

@@ -211,3 +211,39 @@ def test_an_upgrade_keeps_the_members_and_their_addresses_while_dns_is_down(lab,
     del dns.records["b.test"]
     dns.start()
     wait_for_backends(proxy, a, c)
+
+
+def test_an_upgrade_keeps_the_addresses_that_the_last_answer_left_out(lab, dns):
+    port = lab.port()
+    left_out, dead, kept, new = (lab.backend(host=f"127.0.0.{number}", port=port) for number in (2, 3, 4, 5))
+    local = lab.backend()
+    listed = f"localhost:{local.port}"
+    dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.2", "127.0.0.3", "127.0.0.4"]}))
+    proxy = lab.proxy([f"a.test:{port}", listed], UNPROBED, resolvers=dns.resolvers)
+    wait_for_backends(proxy, left_out, dead, kept, local)
+    dead.stop()
+    proxy.placement(KEYS)
+    dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.4", "127.0.0.5"]}))
+    for _ in range(2):
+        proxy.upgrade().wait(PATIENCE_SECONDS)
+        assert set(proxy.members()) == {left_out.address, kept.address, new.address, listed}
+
+
+def test_an_upgrade_keeps_the_records_that_a_sample_left_out_unless_the_service_is_another(lab, dns):
+    a, b, c = (dns.put(name, lab.backend()) for name in "abc")
+    spare = dns.records.pop("c.test")
+    dns.restart()
+    proxy = follow(lab, {**dns.options, "interval": "1h"}, pool=UNPROBED, resolvers=dns.resolvers)
+    proxy.wait_for_state(a, "up")
+    del dns.records["a.test"]
+    dns.records["c.test"] = spare
+    dns.restart()
+    for _ in range(2):
+        proxy.upgrade().wait(PATIENCE_SECONDS)
+        wait_for_source(proxy, "ok")
+        wait_for_names(proxy, a, b, c)
+
+    dns.SERVICE = proxy.config["pools"]["web"]["discovery"]["name"] = "_http._tcp.other.test"
+    dns.restart()
+    proxy.upgrade().wait(PATIENCE_SECONDS)
+    wait_for_names(proxy, b, c)

@@ -208,7 +208,10 @@ class Ringway:
         self.write_config()
         with adopting_orphans():
             ask() if ask else self.signal(signal.SIGUSR2)
-            line = self.wait_for_log(f"has taken over, and process {self.process.pid} ")
+            return self.follow_successor()
+
+    def follow_successor(self):
+        line = self.wait_for_log(f"has taken over, and process {self.process.pid} ")
         self.predecessors.append(self.process)
         self.process = Adopted(int(re.search(r"process (\d+) has taken over", line)[1]))
         return self.predecessors[-1]
