@@ -22,19 +22,20 @@ enum grpc_status {
 
 enum { GRPC_TIMEOUT_SIZE = 9, GRPC_HEALTH_REPLY_SIZE = 7 };
 
-/* gRPC-Web counts too. */
+/* True for gRPC-Web too. */
 bool is_grpc_call(const struct head *request);
-/* What stands for one of ringway's own HTTP errors. */
+/* The gRPC status to send in place of one of ringway's own HTTP errors. */
 enum grpc_status grpc_status_for_error(unsigned status);
-/* What a client would conclude if its own connection or stream failed so. */
+/* The status that a gRPC client would report if its own connection or stream failed in this way. */
 enum grpc_status grpc_status_for_failure(const struct failure *failure);
 
-/* In microseconds; 0 if it has none that is valid. */
+/* The request's grpc-timeout in microseconds, or 0 if it has no valid one. */
 uint64_t grpc_read_timeout(const struct head *request);
-/* Rounds up. */
+/* Writes a value for grpc-timeout, rounded up, in at most GRPC_TIMEOUT_SIZE bytes. */
 char *put_grpc_timeout(char *out, uint64_t microseconds);
 
-/* The body of a health check. An empty name asks after the whole server. */
+/* The body of a health check. An empty `service` asks about the whole server. */
 void grpc_write_health_request(struct buffer *out, struct slice service);
-/* Returns NULL if a reply that starts so says SERVING, or else what it does say. */
+/* Takes the first bytes of the reply. Returns NULL if it says SERVING, or else a description of what it says.
+ */
 const char *grpc_read_health_reply(struct slice start);

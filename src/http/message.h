@@ -1,6 +1,6 @@
 /* HTTP messages, the same for every version.
  *
- * A head that a stream reports is valid and holds no hop-by-hop field: what those said is in its members. */
+ * A head that a stream reports is valid and has no hop-by-hop fields. What they said is in `struct head`. */
 #pragma once
 
 #include "base/macros.h"
@@ -9,7 +9,7 @@
 enum {
     HEAD_MAX_BYTES = 64 * KIB,
     HEAD_MAX_FIELDS = 256,
-    /* Room for the fields of a received head and those that a codec adds to it. */
+    /* Room for the fields of a received head and those that its parser may add. */
     HEAD_FIELD_ROOM = HEAD_MAX_FIELDS + 2,
 };
 
@@ -32,14 +32,14 @@ enum field_kind {
     FIELD_FORWARDED_PROTO,
     FIELD_FORWARDED_HOST,
     FIELD_FORWARDED_OTHER, /* Forwarded and X-Real-IP. */
-    FIELD_FORWARDED_ALIAS, /* One of those with underscores, which CGI and its heirs read as dashes. */
+    FIELD_FORWARDED_ALIAS, /* One of those four kinds, spelt with underscores for dashes. */
 
     /* From here on, a field is hop-by-hop. */
     FIELD_CONNECTION,
     FIELD_TE,
     FIELD_TRANSFER_ENCODING,
     FIELD_UPGRADE,
-    FIELD_HOP_BY_HOP, /* Any other that is not forwarded. */
+    FIELD_HOP_BY_HOP, /* Any other field that is not forwarded. */
 };
 
 struct field {
@@ -70,17 +70,17 @@ struct head {
     struct slice reason;         /* Of a response; may be empty. */
     struct slice upgrade;        /* The protocols that a request offers, or the one that a 101 accepts. */
     struct fields fields;
-    struct slice text; /* What it was read from, if it was. Runs of fields in it are copied at once. */
+    struct slice text; /* What it was parsed from, or empty. Its parts may point into this, or elsewhere. */
     enum body body;
     uint64_t body_length;
     enum http_version version; /* As received. */
-    bool ends_later;           /* It has no body, yet its end does not come with it. */
+    bool ends_later;           /* It has no body, but its end comes in a later HTTP/2 frame. */
     bool accepts_trailers;     /* The request said "TE: trailers". */
-    bool wants_upload;         /* A response that is no success, but that must not stop the request's body. */
-    bool target_never_indexed; /* As a field may be. */
+    bool wants_upload;         /* Of a response: the request's body is still needed, whatever the status. */
+    bool target_never_indexed; /* The same as a field's `never_indexed`. */
 };
 
-/* Whether a backend could take `name` for `other`. CGI and its heirs read an underscore as a dash. */
+/* Whether a backend could take `name` for `other`. CGI and its like read an underscore as a dash. */
 bool field_name_passes_for(struct slice name, struct slice other);
 /* `name` is a token. */
 enum field_kind field_kind_of(struct slice name);
@@ -95,10 +95,10 @@ static inline bool field_is_essential(enum field_kind kind) {
     return kind == FIELD_HOST || kind == FIELD_CONTENT_LENGTH || kind >= FIELD_REQUEST_ID;
 }
 
-/* The first of that kind or name, or NULL. */
+/* Both return the first field of that kind or name, or NULL. */
 const struct field *fields_find(struct fields fields, enum field_kind kind);
 const struct field *fields_find_named(struct fields fields, struct slice name);
-/* Leaves those that may stand in trailers. */
+/* Removes the fields that are not allowed in trailers. */
 void fields_keep_trailers(struct fields *fields);
 
 /* Takes the next non-empty item off a comma-separated list, or returns false. */
@@ -119,9 +119,9 @@ static inline bool status_allows_body(unsigned status) {
     return status >= 200 && status != 204 && status != 304;
 }
 
-/* For codecs. The first takes a Content-Length that is known to be digits, and drops its leading zeros. The
- * second also drops a Content-Length that the status forbids. */
+/* Sets `body_length` from a Content-Length of digits alone, and drops the field's leading zeros. */
 void head_read_length(struct head *head, struct field *field);
+/* Also drops a Content-Length that the status forbids. */
 void head_drop_hop_by_hop(struct head *head);
 
 bool method_is_idempotent(struct slice method);

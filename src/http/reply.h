@@ -7,7 +7,7 @@
  * request was HEAD. */
 void reply_send(struct stream *stream, unsigned status, struct fields fields, struct slice body);
 
-/* Whether a request is one that no version of HTTP may bring to a backend, and if so why. */
+/* Whether a request must not be forwarded, whatever its version of HTTP. If so, sets `failure`. */
 bool request_is_refused(const struct head *head, struct failure *failure);
 
 /* Empty for a status that has no well-known phrase. */

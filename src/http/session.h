@@ -9,7 +9,7 @@ struct session;
 struct session_events {
     /* One of the session's public members has changed. It may be called from inside stream_close(). */
     void (*on_change)(void *owner);
-    /* The one event after session_close(). */
+    /* The only event after session_close(). */
     void (*on_closed)(void *owner);
 };
 
@@ -26,7 +26,7 @@ struct session {
     bool is_private; /* Its owner sets this if it serves one client alone. */
 
     uint32_t streams;      /* Open now. */
-    uint32_t stream_limit; /* 0 until the backend has said. */
+    uint32_t stream_limit; /* How many may be open at once. With HTTP/2, 0 until SETTINGS have come. */
     const char *retired;   /* Why it takes no more streams, or NULL. */
 };
 
@@ -38,7 +38,7 @@ static inline bool session_has_room(const struct session *session) {
     return !session->retired && session->streams < session->stream_limit;
 }
 
-/* Needs room. The caller owns the stream and sends its head in the same turn. */
+/* Only when it has room. The caller owns the stream, and must send its head in the same turn of the loop. */
 static inline struct stream *session_open_stream(struct session *session) {
     return session->ops->open_stream(session);
 }

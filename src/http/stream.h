@@ -24,11 +24,11 @@ enum cause {
 struct failure {
     enum cause cause;
     const char *detail; /* Static text, with nothing of the request in it. */
-    unsigned status;    /* For a client: what to answer. 0 if it cannot be answered. */
+    unsigned status;    /* The status to answer a client with, or 0 if it cannot be answered. */
     bool unprocessed;   /* The backend certainly did not act on the request. */
-    bool stale;     /* The connection had served before, so the backend may just have been done with it. */
+    bool stale;     /* The connection was reused, so the backend may just have closed it for being idle. */
     bool responded; /* Some of a response had come. */
-    bool was_reset; /* An HTTP/2 stream alone was, with `reset_code`. */
+    bool was_reset; /* The HTTP/2 stream was reset with `reset_code`, and its connection lives on. */
     uint32_t reset_code;
 };
 
@@ -40,8 +40,8 @@ struct stream_events {
     void (*on_end)(void *owner, struct fields trailers);
     /* More may be sent. It is certain to come only after stream_send_data() has returned false. */
     void (*on_drained)(void *owner);
-    /* The last event, and for a request that was refused the only one. The owner must close the stream, after
-     * answering if the failure has a status. */
+    /* The last event, and the only one for a request that was refused. The handler must close the stream,
+     * after answering if the failure has a status. */
     void (*on_failure)(void *owner, const struct failure *failure);
     /* Optional, and it may come more than once. A client has closed its sending side, which looks the same
      * whether it still waits for the response or has left. */
@@ -64,10 +64,10 @@ struct stream {
     const struct stream_ops *ops;
     const struct stream_events *events;
     void *owner;
-    struct sock *bare_output; /* Its sock, while the data that it is sent goes there unchanged. */
-    struct sock *splice_to;
-    bool keeps_alive; /* TCP keep-alive has been turned on for its sock. */
-    bool needs_http1; /* If set at the close, an HTTP/2 client is told to ask again over HTTP/1.1. */
+    struct sock *bare_output; /* Its sock, if data is written there with no framing and no TLS. */
+    struct sock *splice_to;   /* Where the data that it receives may be spliced, or NULL. */
+    bool keeps_alive;         /* TCP keep-alive has been turned on for its sock. */
+    bool needs_http1;         /* If set at the close, an HTTP/2 client is told to ask again over HTTP/1.1. */
 };
 
 static inline void stream_own(struct stream *stream, const struct stream_events *events, void *owner) {
@@ -99,8 +99,7 @@ static inline void stream_send_end(struct stream *stream, struct fields trailers
     stream->ops->send_end(stream, trailers);
 }
 
-/* Stops the peer from sending more. What it has already been allowed to send, a bounded amount, may still be
- * reported. */
+/* Stops the peer from sending more. A bounded amount that is already on its way may still be reported. */
 static inline void stream_pause(struct stream *stream, bool paused) {
     stream->ops->pause(stream, paused);
 }
@@ -110,8 +109,8 @@ static inline uint32_t stream_quiet_ms(struct stream *stream) {
     return stream->ops->quiet_ms(stream);
 }
 
-/* Has the stream fail if its peer's host vanishes. Call it every third of `limit_ms`, so that a stream that
- * ends sooner costs nothing. */
+/* Makes the stream fail if its peer's host answers nothing for `limit_ms`. Call it after every third of that
+ * time. A stream that ends before the first call then costs no system call. */
 static inline void stream_watch_peer(struct stream *stream, uint64_t limit_ms) {
     if (!stream->keeps_alive)
         sock_keep_alive(stream->ops->sock(stream), limit_ms);

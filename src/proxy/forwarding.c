@@ -53,7 +53,7 @@ static void apply_removals(struct head *head, const struct edits_config *edits) 
         remove_named(&head->fields, edits->remove.items[i], slice_equals_nocase);
 }
 
-/* A template that comes to nothing gives no field. */
+/* A template that expands to nothing adds no field. */
 static void apply_edits(struct head *head, const struct edits_config *edits, const struct plan *plan) {
     if (!edits->exist)
         return;
@@ -92,7 +92,7 @@ bool request_ends_here(const struct head *request) {
 }
 
 struct request_edits {
-    struct buffer earlier_hops; /* Of X-Forwarded-For. */
+    struct buffer earlier_hops; /* What a trusted proxy sent in X-Forwarded-For. */
     char hops_left[DECIMAL_MAX];
     bool has_host, has_proto, has_forwarded_host;
 };
@@ -196,7 +196,7 @@ static void write_cookie(struct buffer *text, const struct forwarding *how) {
         buffer_format(text, "; Max-Age=%u", (unsigned)(sticky->max_age_ms / 1000));
 }
 
-/* A shared cache that kept this response would hand one client's cookie to all. */
+/* Also makes the response private, since a shared cache would hand one client's cookie to every client. */
 static void issue_cookie(struct head *head, const struct forwarding *how, struct buffer *text) {
     write_cookie(text, how);
     size_t cookie_length = buffer_length(text);
@@ -224,7 +224,8 @@ bool forward_response(struct stream *client, const struct head *response, const 
     struct draft draft =
         start_draft(response, fields_added(&pool->response_headers) + fields_added(&route->response_headers));
     struct buffer cookie_text = {0};
-    /* A handshake goes on over the client's connection, so its challenge must not end that. */
+    /* NTLM and Negotiate sign in over several requests on one connection, which a stopped upload would close.
+     */
     draft.head.wants_upload = response->status == 401 && how->signs_in;
     copy_fields(&draft, response->fields);
 

@@ -12,17 +12,18 @@ struct forwarding {
     const struct origin *origin;
     const char *backend_name, *backend_authority;
     const struct plan *plan;
-    bool sets_cookie;            /* That of the plan's key. */
+    bool sets_cookie;            /* The response is to set the sticky cookie. */
     struct slice new_request_id; /* Empty if none is to be added. */
-    uint64_t timeout_us;         /* What is left of its grpc-timeout, or 0 to pass that on as it is. */
-    bool answered_expect, signs_in;
+    uint64_t timeout_us;         /* What is left of the grpc-timeout, or 0 to leave the field as it is. */
+    bool answered_expect;        /* ringway has sent the 100 Continue itself. */
+    bool signs_in;               /* The request uses NTLM or Negotiate. */
 };
 
 void forward_request(struct stream *backend, const struct head *request, const struct forwarding *how);
 /* Drops the fields that the config sets, so that a client cannot forge them after the body. */
 void filter_request_trailers(struct fields *trailers, const struct pool_config *pool,
                              const struct route_config *route);
-/* Returns whether it stops the request's body. */
+/* Returns whether the response makes the rest of the request's body useless. */
 bool forward_response(struct stream *client, const struct head *response, const struct forwarding *how);
 
 /* Sends a response of ringway's own, with the changes that the plan's route makes to it. */

@@ -18,7 +18,7 @@ struct forwarding exchange_forwarding(const struct attempt *attempt) {
     };
 }
 
-/* Both directions start afresh. */
+/* After a 101, the request and the response that have ended both carry data again. */
 static void become_tunnel(struct attempt *attempt) {
     struct exchange *exchange = attempt->exchange;
     exchange->phase = PHASE_TUNNEL;
@@ -73,7 +73,7 @@ void exchange_relay_head(struct attempt *attempt, const struct head *response) {
 void exchange_relay_data(struct attempt *attempt, struct slice data, size_t length) {
     struct exchange *exchange = attempt->exchange;
     uint64_t quiet_ms = clock_now_ms() - exchange->progress_ms;
-    if (attempt->ticket.is_idle && quiet_ms && quiet_ms < IDLE_MS) /* A lone heartbeat is no load. */
+    if (attempt->ticket.is_idle && quiet_ms && quiet_ms < IDLE_MS) /* One heartbeat alone leaves it idle. */
         ticket_set_idle(&attempt->ticket, false);
     exchange->response_bytes += length;
     if (!stream_send_data(exchange->client, data) && !exchange->response_paused) {
@@ -91,7 +91,7 @@ void exchange_relay_end(struct attempt *attempt, struct fields trailers) {
     exchange_finish_if_done(exchange);
 }
 
-/* It may be an earlier response on the same connection that has drained. */
+/* This may also come for an earlier response on the same connection, when nothing is paused. */
 void exchange_on_client_drained(void *owner) {
     struct exchange *exchange = owner;
     if (!exchange->response_paused)

@@ -1,5 +1,5 @@
-/* HTTP/1 toward a backend: one stream at a time. A connection serves again only after a request and a
- * response that were both whole, with not one byte behind the response. */
+/* HTTP/1 toward a backend: one stream at a time. A connection is reused only if the request and the response
+ * were both whole, and not one byte followed the response. */
 #include "base/deadline.h"
 #include "base/memory.h"
 #include "http/http1/wire.h"
@@ -9,11 +9,14 @@
 struct http1_session {
     struct session session;
     struct wire wire;
-    bool reporting; /* The stream is open, and has not failed. */
-    bool has_served, asked_head, offered_upgrade, responded, reusable;
-    bool closing;  /* It has the last bytes of a tunnel or an upload to deliver first. */
-    bool yielding; /* It is closing, and lets the backend close first. */
-    struct deadline patience;
+    bool reporting;                   /* The stream is open, and has not failed. */
+    bool has_served;                  /* An earlier stream has used the connection. */
+    bool asked_head, offered_upgrade; /* What the request did. */
+    bool responded;                   /* Some of the response has come. */
+    bool reusable;                    /* The response is whole, and allows another request. */
+    bool closing;                     /* Its owner has closed it, but bytes may still be leaving. */
+    bool yielding;                    /* It is closing, and waits for the backend to close first. */
+    struct deadline patience;         /* Limits how long it may be closing. */
 };
 
 enum { FLUSH_PATIENCE_MS = 30000, YIELD_MS = 100 };
@@ -34,7 +37,8 @@ static void send_head(struct stream *stream, const struct head *head) {
 static void close_stream(struct stream *stream) {
     struct http1_session *self = session_of(stream);
     struct sock *sock = self->session.sock;
-    /* A backend that answered early may never read the rest, and no other client should wait behind that. */
+    /* A backend that answered early may never read the rest of the upload. Another client's request must not
+     * queue behind it. */
     bool delays_others = sock_unsent(sock) && !self->session.is_private;
     if (self->reusable && self->wire.sent_all && !delays_others && !sock->send_error && !sock->input_ended)
         sock_pause(sock, false);
@@ -66,7 +70,7 @@ static struct stream *open_stream(struct session *session) {
     return &self->wire.stream;
 }
 
-/* Ends the session's use, and the stream if there is one. */
+/* Retires the connection, and fails its stream if one is open. */
 static void fail(struct http1_session *self, enum cause cause, const char *detail) {
     struct stream *stream = &self->wire.stream;
     self->session.retired = detail;
@@ -95,7 +99,7 @@ static bool accept_switch(struct http1_session *self, const struct head *head) {
     return true;
 }
 
-/* After an event, in which the owner may have closed the stream. */
+/* Called after an event, during which the owner may have closed the stream. */
 static void report_end_if_whole(struct http1_session *self, const struct http1_piece *piece,
                                 bool bytes_follow) {
     if (!self->reporting || self->wire.parser.state != HTTP1_DONE)
@@ -202,8 +206,9 @@ static void close_now(struct http1_session *self) {
     }
 }
 
-/* The side that closes first holds the TIME_WAIT. Here that takes up a local port for a minute, and at the
- * backend none, so one that has said that it will close gets a moment, unless descriptors are scarce. */
+/* The side that closes first holds the TIME_WAIT. On this side that ties up a local port for a minute, while
+ * it costs the backend none. So a backend that has announced a close gets a moment to close first, unless
+ * descriptors are scarce. */
 static bool should_yield(const struct http1_session *self) {
     const struct sock *sock = self->session.sock;
     return is_finished(self) && !self->wire.parser.keep_alive && !self->wire.tunnel && !sock_unsent(sock) &&

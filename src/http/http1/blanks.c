@@ -2,7 +2,7 @@
 
 #include "http/message.h"
 
-/* The blanks to remove from a line. They are empty, and at its start, if there are none. */
+/* Returns the blanks to remove from a line, or an empty slice inside it. */
 static struct slice find_blanks(struct slice line) {
     const char *colon = memchr(line.data, ':', line.length);
     struct slice none = slice_first(line, 0);

@@ -3,7 +3,7 @@
 
 #include "base/slice.h"
 
-/* Copies the lines of `text` through the first empty one to `out`, without those blanks, and returns how many
- * there were: 0 if it has no empty line. Only if there were any does it set `*copy`. Fields that frame the
- * body keep theirs, so that they are refused. */
+/* Copies `text` to `out` through its first empty line, without those blanks. Returns how many were removed,
+ * and sets `*copy` if any were. Returns 0 if there is no empty line. Content-Length and Transfer-Encoding
+ * keep their blanks, so that they are still refused. */
 size_t copy_without_blanks(struct slice text, char *out, struct slice *copy);

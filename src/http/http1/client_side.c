@@ -11,15 +11,15 @@ struct request {
     struct client *client;
     struct http1_recipient recipient;
     bool owned;       /* The service has the stream. */
-    bool failed;      /* And has had its last event. */
-    bool turned_down; /* An error was sent before the request was whole, so the client may stop there. */
+    bool failed;      /* The service has been told of a failure, which is its last event. */
+    bool turned_down; /* It was refused before it was whole, so the client may stop sending it. */
 };
 
 static bool is_whole(const struct request *request) {
     return request->wire.parser.state == HTTP1_DONE;
 }
 
-/* While the sock is not read, nothing else would notice that the client has gone. */
+/* A sock that is not being read reports no reset, so check_peer() polls for one. */
 static void watch_for_reset(struct client *client) {
     deadline_set(&client->deadline, RESET_CHECK_MS);
 }
@@ -124,7 +124,7 @@ static size_t empty_line_length(struct slice input) {
     return slice_starts_with(input, SLICE("\r\n")) ? 2 : slice_starts_with(input, SLICE("\n"));
 }
 
-/* After an event, in which the service may have closed the stream. */
+/* Called after an event, during which the service may have closed the stream. */
 static void report_end_if_whole(struct client *client, const struct http1_piece *piece) {
     struct request *request = client->state;
     if (request && is_whole(request))
@@ -224,7 +224,7 @@ static void check_peer(struct request *request) {
         watch_for_reset(client);
 }
 
-/* While the service has a request, the timeouts are its own. */
+/* Once the service has the request, it keeps the timeouts, and this deadline only checks for a reset. */
 static void on_deadline(struct client *client) {
     struct request *request = client->state;
     if (!request) {

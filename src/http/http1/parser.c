@@ -1,6 +1,7 @@
 /* llhttp reads fields and chunks. The first line is read here, because llhttp refuses methods that it does
- * not know and targets that are not ASCII, and accepts protocols that are not HTTP/1: it starts every message
- * from the state that a stand-in line left it in. Then the head is checked for what llhttp lets through.
+ * not know and targets that are not ASCII, and accepts protocols that are not HTTP/1. So llhttp reads a fixed
+ * stand-in line once, and every message starts from a copy of the state that this left. The head is then
+ * checked for faults that llhttp lets through.
  *
  * llhttp has no call to copy that state, or to read `flags` or a chunk's `content_length`.
  * tests/unit/core/llhttp.c fails on a version in which those work differently. */
@@ -58,7 +59,8 @@ static void read_stand_in_line(void) {
     llhttp_execute(&after_first_line, line.data, line.length);
 }
 
-/* Adds what it used to the piece, and returns whether it stopped at the end of a part. */
+/* Adds the bytes that llhttp used to `piece->used`. Returns whether it stopped at the end of a head, of a
+ * chunk's size line or of trailers. */
 static bool run_llhttp(struct http1_parser *parser, struct slice input, struct http1_piece *piece) {
     parser->llhttp.data = piece;
     llhttp_errno_t result = llhttp_execute(&parser->llhttp, input.data, input.length);
@@ -75,7 +77,8 @@ static bool run_llhttp(struct http1_parser *parser, struct slice input, struct h
 
 /* ---- Heads and trailers ---- */
 
-/* Whether `input` holds an empty line. One that ends in a bare LF counts, to be refused at once. */
+/* Whether `input` holds an empty line. One that ends in a bare LF counts too, so that it is refused without a
+ * wait for more. */
 static bool has_empty_line(struct http1_parser *parser, struct slice input) {
     const char *end = slice_end(input);
     if (input.length >= 3 && memcmp(end - 3, "\n\r\n", 3) == 0)
@@ -296,7 +299,7 @@ static bool read_absolute_target(struct http1_piece *piece) {
     return true;
 }
 
-/* A switch to HTTP/2 or TLS would take later requests past the routes. */
+/* A switch to HTTP/2 or TLS would let later requests bypass the routes. */
 static bool may_be_tunnelled(struct slice protocols) {
     for (struct slice protocol; list_next_item(&protocols, &protocol);) {
         struct slice name = slice_split(&protocol, '/');
@@ -331,7 +334,8 @@ static void read_request_head(struct http1_parser *parser, struct slice input, s
     start_body(parser, true, piece);
 }
 
-/* Gives a response's head that was refused a second chance, so that a sound one costs nothing more. */
+/* A response may have blanks before a field's colon, which llhttp refuses. They are looked for only after a
+ * refusal, so that a valid head costs nothing extra. */
 static bool reread_without_blanks(struct http1_parser *parser, struct slice input,
                                   struct http1_piece *piece) {
     size_t removed = copy_without_blanks(slice_first(input, HEAD_MAX_BYTES), piece->text_room, &input);

@@ -1,5 +1,5 @@
 /* Reads HTTP/1 messages, one piece per call. It does no I/O and keeps no input: a head or trailers are read
- * only when all of them is there, so the caller presents again whatever was not used. */
+ * only once they are complete, so the caller presents again whatever was not used. */
 #pragma once
 
 #include <llhttp.h>
@@ -18,10 +18,10 @@ enum http1_state {
 /* Ready for a head after http1_parser_reset(). */
 struct http1_parser {
     enum http1_state state;
-    bool keep_alive;    /* What the last head said of its connection. */
+    bool keep_alive;    /* The last head allows its connection to be reused. */
     bool has_line;      /* The first line of an unfinished head has been checked. */
     uint32_t searched;  /* How much of an unfinished head is known not to hold its end. */
-    uint64_t remaining; /* Of the body or the chunk. */
+    uint64_t remaining; /* Bytes left of a sized body, or of the current chunk. */
     llhttp_t llhttp;
 };
 
@@ -47,6 +47,7 @@ void http1_parse_request(struct http1_parser *parser, struct slice input, struct
 void http1_parse_response(struct http1_parser *parser, struct slice input, bool answers_head,
                           struct http1_piece *piece);
 
-/* How many of the next bytes are data that the parser need not see, and the way to pass over some of them. */
+/* How many of the next bytes are data with no framing, which the parser need not see. */
 size_t http1_bare_length(const struct http1_parser *parser);
+/* Notes that `length` of those bytes have been dealt with. */
 void http1_skip(struct http1_parser *parser, size_t length);

@@ -13,7 +13,7 @@ struct wire {
     struct http1_parser parser;
 };
 
-/* Stream operations. */
+/* These five are for `struct stream_ops`. */
 bool wire_send_data(struct stream *stream, struct slice data);
 void wire_send_end(struct stream *stream, struct fields trailers);
 void wire_pause(struct stream *stream, bool paused);
@@ -22,7 +22,8 @@ const struct sock *wire_sock(struct stream *stream);
 
 void wire_start(struct wire *wire, const struct stream_ops *ops, struct sock *sock);
 void wire_set_framing(struct wire *wire, enum http1_framing framing);
-/* Splices some of the body and reports it, if it can. The owner may close the stream meanwhile. */
+/* Splices some of the body and reports it, if it can. Returns how much. The owner may close the stream
+ * meanwhile. */
 size_t wire_splice(struct wire *wire);
 /* From here on, bytes pass as they are until each side closes. */
 void wire_become_tunnel(struct wire *wire);

@@ -16,7 +16,7 @@ static char *put_field(char *out, struct slice name, struct slice value) {
     return put_slice(put_slice(put_slice(put_slice(out, name), SLICE(": ")), value), SLICE("\r\n"));
 }
 
-/* Whether the field stands in `text` just as it would be written. */
+/* Whether `text` has the field as a line, exactly as put_field() would write it. */
 static bool is_line_of(struct slice text, const struct field *field) {
     const char *name_end = slice_end(field->name), *value_end = slice_end(field->value);
     return slice_holds(text, field->name) && field->value.data == name_end + 2 &&
@@ -25,7 +25,7 @@ static bool is_line_of(struct slice text, const struct field *field) {
 }
 
 static char *put_fields(char *out, struct fields fields, struct slice text) {
-    struct slice run = SLICE_EMPTY; /* Of lines in `text`, not yet written. */
+    struct slice run = SLICE_EMPTY; /* Adjacent lines of `text`, to be written in one copy. */
     for (size_t i = 0; i < fields.count; i++) {
         const struct field *field = &fields.items[i];
         bool is_line = is_line_of(text, field);

@@ -121,8 +121,9 @@ static struct stream *open_stream(struct session *session) {
     return &stream->stream;
 }
 
-/* The backend may only be slow, so its streams carry on. But if the connection is dead, nothing else would
- * stop it from taking every new request. A PING could tell, but gRPC servers punish those. */
+/* A silent connection takes no new requests, since it may be dead. Its open streams carry on, since the
+ * backend may only be slow. A PING would tell which, but gRPC servers close connections that ping too often.
+ */
 static void on_silence(struct deadline *deadline) {
     struct http2_session *self = CONTAINER_OF(deadline, struct http2_session, silence);
     self->session.retired = "the connection went silent";

@@ -1,6 +1,7 @@
 /* Which ids a client may still send a head on. A new stream must have a higher id than any before it
  * (RFC 9113, 5.1.1). nghttp2 ignores one that does not, since it could be the trailers of a stream that was
- * just reset, and the client then waits for ever. This remembers enough to tell most of them apart. */
+ * just reset, and the client then waits for ever. This remembers enough to tell the two cases apart, most of
+ * the time. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,10 +9,10 @@
 
 /* A zeroed one has seen no stream. */
 struct stream_ids {
-    int32_t highest;               /* That a head has come on. */
-    int32_t highest_opened;        /* Lower, if that head was refused or ignored. */
-    int32_t highest_cut_short;     /* Of the streams that ended before the client had sent all. */
-    int32_t gap_after, gap_before; /* The ids between these are the last that the client skipped. */
+    int32_t highest;               /* The highest id that a head has come on. */
+    int32_t highest_opened;        /* Below `highest` if that head was refused or ignored. */
+    int32_t highest_cut_short;     /* The highest stream that ended before its request had all come. */
+    int32_t gap_after, gap_before; /* The client last skipped the ids between these two. */
 };
 
 /* Notes a head that is not for an open stream, and returns whether it may have been sent in good faith. */
