@@ -79,7 +79,7 @@ class Own(Generator):
             upload=traffic.upload, body=traffic.body, requests=requests, rate=traffic.rate,
             poisson=traffic.poisson, reconnect=traffic.reconnect, websocket=traffic.protocol == "websocket",
             chunk=traffic.chunk, events=bool(traffic.events),
-            tls=traffic.tls, resume=traffic.resume, cipher=TLS_CIPHER, group=TLS_GROUP,
+            tls=traffic.tls, resume=traffic.resume, cipher=TLS_CIPHER, group=traffic.group,
         ))
 
     def forget_latencies(self) -> None:

@@ -13,7 +13,7 @@ from .certificate import certificate
 from .debian13 import on_debian_13
 from .machine import HOST, PROXY_CPUS, TOP, Process, free_ports, is_listening, own_program, run
 from .traffic import (
-    KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, SERVER_NAME, TLS_CIPHER, TLS_GROUP, Traffic, regexes, route,
+    KIB, MIB, PREFIXES_PER_HOST, RATE_LIMIT, SERVER_NAME, TLS_CIPHER, Traffic, regexes, route,
 )
 
 MAX_CONNECTIONS = 6000
@@ -135,7 +135,7 @@ class HAProxy(Proxy):
         traffic = job.traffic
         balance = {"header": "hdr(X-User-Id)", "cookie": "hash req.cook(session)", "path": "uri path-only"}
         grpc = when(traffic.protocol == "grpc", "proto h2")
-        tls = f"ssl crt {job.certificate()} curves {TLS_GROUP}" if traffic.tls else ""
+        tls = f"ssl crt {job.certificate()} curves {traffic.group}" if traffic.tls else ""
         patterns = ["".join(route(i)) for i in range(traffic.routes)] + regexes(traffic)
         routes = job.write("routes.map", [f"{pattern} web" for pattern in patterns])
         lines = [
@@ -234,7 +234,7 @@ class Nginx(Proxy):
     def _tls(job: Job) -> str:
         return (
             f"  ssl_certificate {job.certificate()}; ssl_certificate_key {job.certificate()};\n"
-            f"  ssl_protocols TLSv1.3; ssl_ecdh_curve {TLS_GROUP};\n"
+            f"  ssl_protocols TLSv1.3; ssl_ecdh_curve {job.traffic.group};\n"
             f"  ssl_conf_command Ciphersuites {TLS_CIPHER};"
         )
 

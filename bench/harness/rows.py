@@ -99,7 +99,9 @@ ROWS = (
         measure_reuse, "opening_percent", references=(), at_once=True),
     Row("idle-memory", "memory per idle kept-alive connection", Traffic(connections=4000), WITH_LIBUV[:-1],
         measure=measure_idle_memory, cost="idle_bytes"),
-    Row("idle-memory-tls", "memory per idle TLS connection", Traffic(tls=True, connections=1000), BALANCERS,
+    # Its clients are Python's, which cannot be held to X25519.
+    Row("idle-memory-tls", "memory per idle TLS connection",
+        Traffic(tls=True, group="prime256v1", connections=1000), BALANCERS,
         measure=measure_idle_memory, cost="idle_bytes"),
     Row("idle-cpu", "no traffic, with health checks on", proxies=(RINGWAY,),
         measure=measure_idle_cpu, cost="idle_percent", references=()),

@@ -41,6 +41,7 @@ UPGRADE_FIELDS = (
 class Traffic:
     protocol: Literal["http1", "websocket", "events", "http2", "grpc"] = "http1"
     tls: bool = False
+    group: str = TLS_GROUP  # Of the key exchange with clients.
     connections: int = 256
     streams: int = 1
     reconnect: bool = False

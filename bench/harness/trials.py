@@ -212,8 +212,10 @@ def measure_reuse(trial: Trial) -> Result:
 
 
 @cache
-def tls_context(certificate: Path) -> ssl.SSLContext:
-    return ssl.create_default_context(cafile=certificate)
+def tls_context(certificate: Path, group: str) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=certificate)
+    context.set_ecdh_curve(group)
+    return context
 
 
 def connect(job: Job, stack: ExitStack) -> socket.socket:
@@ -222,7 +224,8 @@ def connect(job: Job, stack: ExitStack) -> socket.socket:
     if not job.traffic.tls:
         return client
     client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    secured = tls_context(job.certificate()).wrap_socket(client, server_hostname=SERVER_NAME)
+    context = tls_context(job.certificate(), job.traffic.group)
+    secured = context.wrap_socket(client, server_hostname=SERVER_NAME)
     if TLS_CIPHER not in (stack.enter_context(secured).cipher() or ()):
         raise Failure(f"the cipher was {secured.cipher()}")
     return secured

@@ -330,9 +330,9 @@ static const struct option top_options[] = {
      .help = "Further files. Their routes come first, in the order of the files' names."},
     {"workers", OPTION_COUNT, AT(config, workers), .min = 1, .max = 1024,
      .help = "Threads that serve traffic. By default one for each CPU that affinity and the cgroup quota "
-             "allow. A change needs a restart."},
+             "allow. A change needs an upgrade in place or a restart."},
     {"io", OPTION_CHOICE, AT(config, io), .choices = io_names, .fallback = TEXT("auto"),
-     .help = "Socket I/O. `auto` takes io_uring where the kernel permits it. A change needs a restart."},
+     .help = "Socket I/O. `auto` takes io_uring where the kernel permits it. A change needs an upgrade in place or a restart."},
     {"max_connections", OPTION_COUNT, AT(config, max_connections), .min = 1, .max = INT32_MAX,
      .help = "Client connections open at once. By default what the descriptor limit allows."},
     {"body_memory", OPTION_SIZE, AT(config, body_memory), .min = MIB, .max = 0x1p40, .fallback = TEXT("256MiB"),

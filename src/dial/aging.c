@@ -45,8 +45,8 @@ static void on_doubt(struct deadline *doubt) {
     struct connection *connection = CONTAINER_OF(doubt, struct connection, doubt);
     if (connection->age == AGE_NEW)
         set_age(connection, AGE_STALLED);
-    else if (is_dropped(connection->sock->fd))
-        socket_disconnect(connection->sock->fd);
+    else if (is_dropped(sock_descriptor(connection->sock)))
+        socket_disconnect(sock_descriptor(connection->sock));
     else if (connection->session->streams)
         deadline_set(doubt, DOUBT_MS);
 }

@@ -32,8 +32,8 @@ static enum protocol protocol_for(const struct endpoint *endpoint, enum dial_mod
 static void close_connection(struct connection *connection) {
     if (connection->state == CLOSED)
         return;
-    if (connection->state == OPEN && connection->sock->tls)
-        tls_save_ticket(connection->sock->tls, &endpoint_slot(connection->endpoint)->ticket);
+    if (connection->state == OPEN && sock_tls(connection->sock))
+        tls_save_ticket(sock_tls(connection->sock), &endpoint_slot(connection->endpoint)->ticket);
     connection->state = CLOSED;
     list_remove(&connection->link);
     list_remove(&connection->private);
@@ -351,7 +351,8 @@ static void on_connect(void *owner, int error) {
         connection->state = SECURING;
         sock_start_tls(sock, tls_connect(endpoint->tls, endpoint->tls_name, connection->protocol,
                                          endpoint_slot(endpoint)->ticket));
-    } else if (endpoint->tls && connection->protocol == PROTOCOL_HTTP2 && !tls_agreed_on_http2(sock->tls)) {
+    } else if (endpoint->tls && connection->protocol == PROTOCOL_HTTP2 &&
+               !tls_agreed_on_http2(sock_tls(sock))) {
         fail(connection, CAUSE_CONNECT, "the backend does not offer HTTP/2 in its TLS handshake");
     } else {
         connection->state = GREETING;

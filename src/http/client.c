@@ -8,12 +8,12 @@
 enum { LINGER_IDLE_MS = 2000, LINGER_MOST_MS = 30000 };
 
 static const struct client_protocol *protocol_of(const struct client *client) {
-    return (const struct client_protocol *)client->sock->events;
+    return (const struct client_protocol *)sock_events(client->sock);
 }
 
 static void on_deadline(struct deadline *deadline) {
     struct client *client = CONTAINER_OF(deadline, struct client, deadline);
-    if (!client->sock->closed)
+    if (!sock_is_closed(client->sock))
         protocol_of(client)->on_deadline(client);
 }
 
@@ -45,7 +45,7 @@ void service_drain(struct service *service, uint64_t idle_ms) {
     service->draining = true;
     LIST_EACH(link, &service->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (!client->sock->closed && protocol_of(client)->drain)
+        if (!sock_is_closed(client->sock) && protocol_of(client)->drain)
             protocol_of(client)->drain(client);
     }
 }
@@ -53,6 +53,18 @@ void service_drain(struct service *service, uint64_t idle_ms) {
 void service_abort(struct service *service) {
     LIST_EACH(link, &service->clients)
         client_drop(CONTAINER_OF(link, struct client, link), "the shutdown timeout passed");
+}
+
+struct connection_info client_connection_info(const struct client *client) {
+    const struct tls *tls = sock_tls(client->sock);
+    return (struct connection_info){client->ip, tls ? tls_version(tls) : NULL,
+                                    tls ? tls_client_identity(tls) : NULL};
+}
+
+uint16_t client_local_port(const struct client *client) {
+    union socket_address local = {0};
+    getsockname(sock_descriptor(client->sock), &local.any, &(socklen_t){sizeof local});
+    return local.any.sa_family == AF_UNIX ? 0 : ntohs(local.v4.sin_port);
 }
 
 void client_switch(struct client *client, const struct client_protocol *protocol) {
@@ -74,7 +86,7 @@ bool client_is_still_reading(struct client *client) {
 }
 
 static void cut_off(struct client *client, enum cause cause, const char *detail) {
-    if (client->sock->closed)
+    if (sock_is_closed(client->sock))
         return;
     sock_abort(client->sock);
     if (protocol_of(client)->fail)
@@ -106,7 +118,8 @@ void client_free(void *owner) {
 static void leave_if_done(void *owner) {
     struct client *client = owner;
     struct sock *sock = client->sock;
-    if (sock->send_error || (sock->shutdown_done && (!client->lingers || sock->input_ended)))
+    if (sock_send_error(sock) ||
+        (sock_output(sock) == OUTPUT_SHUT_DOWN && (!client->lingers || sock_input_has_ended(sock))))
         sock_close(sock);
 }
 

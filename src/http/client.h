@@ -4,7 +4,7 @@
 #include "base/deadline.h"
 #include "http/stream.h"
 #include "io/sock.h"
-#include "tls/context.h"
+#include "io/tls.h"
 
 struct client;
 
@@ -35,6 +35,17 @@ void service_abort(struct service *service);
 struct client_attachment {
     void (*release)(struct client_attachment *attachment); /* Called when the client is gone. */
 };
+
+/* What is known of a client's connection. It stays valid while the client does. */
+struct connection_info {
+    struct ip peer;
+    const char *tls_version;                /* Such as "TLSv1.3". NULL on a plain connection. */
+    const struct client_identity *identity; /* NULL unless it has shown a certificate. */
+};
+
+struct connection_info client_connection_info(const struct client *client);
+/* The port that it connected to, or 0 on a Unix socket. It costs a system call. */
+uint16_t client_local_port(const struct client *client);
 
 /* ---- For the protocols ---- */
 

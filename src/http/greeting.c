@@ -41,7 +41,7 @@ static size_t on_read(void *owner, struct slice input) {
     if (client->state)
         start_tls(client, input.data[0]);
     else if (slice_starts_with(input, http2_preface) ||
-             (client->sock->tls && tls_agreed_on_http2(client->sock->tls)))
+             (sock_tls(client->sock) && tls_agreed_on_http2(sock_tls(client->sock))))
         http2_serve(client);
     else if (!slice_starts_with(http2_preface, input))
         http1_serve(client);
@@ -65,7 +65,7 @@ static void on_closed(void *owner) {
 }
 
 static void on_deadline(struct client *client) {
-    if (client->sock->tls || buffer_length(&client->sock->held))
+    if (sock_tls(client->sock) || sock_holds_input(client->sock))
         log_warning("client: closed a connection that sent no request within the request_head timeout");
     sock_close(client->sock);
 }

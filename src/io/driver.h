@@ -5,9 +5,36 @@
 #include "io/loop.h"
 #include "io/sock.h"
 
+/* Kept small, since an idle connection costs little else. */
+struct sock {
+    const struct sock_events *events;
+    void *owner;
+    struct buffer queued;  /* Written, and not yet given to the driver. */
+    struct buffer sending; /* Given to the driver, which owns these bytes until it reports. */
+    struct buffer held;    /* Input that the owner has not used. */
+    struct tls *tls;
+    int fd;              /* A negated error if no connect could be started. */
+    uint32_t sent_at_ms; /* The low bits of the clock at the last send. */
+    uint8_t receive_error, send_error;
+
+    enum input_state input : 2;
+    enum output_state output : 2;
+    bool paused : 1, closed : 1;
+    bool has_sent : 1; /* Since sock_forget_sent(). */
+    bool polled : 1;   /* The driver waits for it to be readable, and then calls sock_read_now(). */
+
+    /* What is to be done when the loop settles. */
+    bool touched : 1;     /* It is in the list of socks to update. */
+    bool reoffer : 1;     /* Offer the held input again. */
+    bool report_sent : 1; /* Call `on_sent` if the queue is empty. */
+
+    /* The last read suggests how to do the next. */
+    bool last_read_large : 1, last_read_full : 1, last_read_spliced : 1;
+};
+
 struct driver {
-    size_t sock_size; /* A driver may keep state of its own behind the sock. */
-    bool polls;       /* Every sock is `polled`. */
+    size_t sock_size; /* A driver may keep state of its own behind the sock, which starts zeroed. */
+    bool polls;       /* Whether a new sock is `polled`. */
     int (*open)(void);
     void (*run)(void);
     void (*close)(void);

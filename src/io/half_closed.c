@@ -43,9 +43,9 @@ void half_closed_close(void) {
 
 int half_closed_await(struct sock *sock) {
     struct epoll_event wanted = {.events = EPOLLOUT, .data.ptr = sock};
-    return epoll_ctl(state.set, EPOLL_CTL_ADD, sock->fd, &wanted) == 0 ? 0 : errno;
+    return epoll_ctl(state.set, EPOLL_CTL_ADD, sock_descriptor(sock), &wanted) == 0 ? 0 : errno;
 }
 
 void half_closed_cancel(struct sock *sock) {
-    epoll_ctl(state.set, EPOLL_CTL_DEL, sock->fd, NULL);
+    epoll_ctl(state.set, EPOLL_CTL_DEL, sock_descriptor(sock), NULL);
 }

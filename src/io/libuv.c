@@ -10,7 +10,8 @@ enum { ACCEPTS_PER_TURN = 16 };
 struct polled_sock {
     struct sock sock;
     uv_poll_t poll;
-    int interest;
+    int interest;     /* The events that `poll` waits for. */
+    bool awaits_room; /* The last send found the socket full. */
 };
 
 static _Thread_local struct {
@@ -60,33 +61,34 @@ static void on_ready(uv_poll_t *poll, int status, int events) {
         polled->interest = 0;
     }
     if (status < 0 || (events & UV_WRITABLE)) {
-        sock->send_armed = false;
+        polled->awaits_room = false;
         sock_touch(sock);
     }
     if (sock->closed)
         return;
-    if (sock->connecting)
+    if (sock->input == INPUT_CONNECTING)
         sock_did_connect(sock);
     else if ((events & UV_READABLE) && sock_wants_input(sock))
         sock_read_now(sock);
 }
 
-static void send_now(struct sock *sock) {
+static void send_now(struct polled_sock *polled) {
+    struct sock *sock = &polled->sock;
     struct slice bytes = buffer_bytes(&sock->sending);
     ssize_t sent = send(sock->fd, bytes.data, bytes.length, sock_send_flags(sock));
     bool full = sent < 0 && errno == EAGAIN;
     if (!full)
         sock_did_send(sock, sent < 0 ? -errno : sent);
-    sock->send_armed = buffer_length(&sock->sending) > 0;
+    polled->awaits_room = buffer_length(&sock->sending) > 0;
 }
 
 static void update_sock(struct sock *sock) {
     struct polled_sock *polled = (struct polled_sock *)sock;
-    if (buffer_length(&sock->sending) && !sock->send_armed)
-        send_now(sock);
+    if (buffer_length(&sock->sending) && !polled->awaits_room)
+        send_now(polled);
 
-    int interest =
-        (sock_wants_input(sock) ? UV_READABLE : 0) | (sock->connecting || sock->send_armed ? UV_WRITABLE : 0);
+    int interest = (sock_wants_input(sock) ? UV_READABLE : 0) |
+                   (sock->input == INPUT_CONNECTING || polled->awaits_room ? UV_WRITABLE : 0);
     if (interest == polled->interest)
         return;
     if (!polled->poll.loop)

@@ -6,6 +6,7 @@ core_sources += files(
   'mailbox.c',
   'pipe.c',
   'sock.c',
+  'sock_peer.c',
   'tls.c',
   'uring.c',
   'uring_wait.c',

@@ -7,7 +7,6 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -23,11 +22,12 @@ enum {
     SPLICES_PER_TURN = 8,
     /* From this size on, a system call of its own costs less than a copy into the queue. */
     WRITE_THROUGH_SIZE = 16 * KIB,
+    /* And from this one on, so does the extra TLS record for what was queued before. */
+    ENCRYPT_THROUGH_SIZE = 32 * KIB,
+    CONGESTED_SIZE = 48 * KIB,
 };
 
-_Static_assert(sizeof(struct sock) <= 120, "one byte more costs each idle connection 16");
-
-static _Thread_local struct { struct sock *first, *last; } touched;
+static _Thread_local struct buffer touched; /* Of pointers to socks. */
 
 static _Thread_local char received[READ_SIZE], decrypted[READ_SIZE];
 
@@ -35,14 +35,13 @@ void sock_touch(struct sock *sock) {
     if (sock->touched)
         return;
     sock->touched = true;
-    sock->next_touched = NULL;
-    *(touched.first ? &touched.last->next_touched : &touched.first) = sock;
-    touched.last = sock;
+    buffer_append(&touched, (struct slice){(const char *)&sock, sizeof(struct sock *)});
 }
 
 struct sock *sock_adopt(int fd, const struct sock_events *events, void *owner) {
     struct sock *sock = memory_new(1, loop_driver->sock_size);
-    *sock = (struct sock){.events = events, .owner = owner, .fd = fd, .polled = loop_driver->polls};
+    *sock = (struct sock){
+        .events = events, .owner = owner, .fd = fd, .input = INPUT_OPEN, .polled = loop_driver->polls};
     loop_hold();
     sock_touch(sock);
     return sock;
@@ -78,7 +77,7 @@ static int start_connect(const union socket_address *address) {
 struct sock *sock_connect(const union socket_address *address, const struct sock_events *events,
                           void *owner) {
     struct sock *sock = sock_adopt(start_connect(address), events, owner);
-    sock->connecting = true;
+    sock->input = INPUT_CONNECTING;
     return sock;
 }
 
@@ -86,8 +85,7 @@ void sock_did_connect(struct sock *sock) {
     int error = -sock->fd;
     if (sock->fd >= 0)
         getsockopt(sock->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
-    sock->connecting = false;
-    sock->input_ended = sock->end_reported = error != 0;
+    sock->input = error ? INPUT_END_REPORTED : INPUT_OPEN;
     sock_touch(sock);
     sock->events->on_connect(sock->owner, error);
 }
@@ -102,6 +100,40 @@ void sock_hand_over(struct sock *sock, const struct sock_events *events, void *o
     sock->owner = owner;
 }
 
+/* ---- State ---- */
+
+enum input_state sock_input(const struct sock *sock) {
+    return sock->input;
+}
+
+enum output_state sock_output(const struct sock *sock) {
+    return sock->output;
+}
+
+int sock_send_error(const struct sock *sock) {
+    return sock->send_error;
+}
+
+bool sock_is_paused(const struct sock *sock) {
+    return sock->paused;
+}
+
+bool sock_is_closed(const struct sock *sock) {
+    return sock->closed;
+}
+
+struct tls *sock_tls(const struct sock *sock) {
+    return sock->tls;
+}
+
+int sock_descriptor(const struct sock *sock) {
+    return sock->fd;
+}
+
+const struct sock_events *sock_events(const struct sock *sock) {
+    return sock->events;
+}
+
 /* ---- Input ---- */
 
 void sock_pause(struct sock *sock, bool paused) {
@@ -113,18 +145,20 @@ void sock_pause(struct sock *sock, bool paused) {
 }
 
 void sock_repeat_end(struct sock *sock) {
-    sock->end_reported = false;
+    if (sock->input == INPUT_END_REPORTED)
+        sock->input = INPUT_ENDED;
     sock_touch(sock);
 }
 
 bool sock_wants_input(const struct sock *sock) {
     /* A multishot receive goes on while nothing is held: its reads are small, and it notices a reset. */
     bool stopped = sock->paused && (sock->polled || buffer_length(&sock->held));
-    return !stopped && !sock->input_ended && !sock->connecting;
+    return !stopped && sock->input == INPUT_OPEN;
 }
 
 static void end_input(struct sock *sock, int error) {
-    sock->input_ended = true;
+    if (sock->input != INPUT_END_REPORTED)
+        sock->input = INPUT_ENDED;
     sock->receive_error = (uint8_t)error;
     sock_touch(sock);
 }
@@ -155,7 +189,7 @@ static void deliver(struct sock *sock, struct slice input) {
 }
 
 static void decrypt(struct sock *sock, struct slice input) {
-    while (!sock->closed && !sock->input_ended && (input.length || tls_has_input(sock->tls))) {
+    while (!sock->closed && !sock_input_has_ended(sock) && (input.length || tls_has_input(sock->tls))) {
         bool was_connecting = tls_is_connecting(sock->tls);
         size_t length = sizeof decrypted;
         enum tls_status status = tls_decrypt(sock->tls, &input, decrypted, &length);
@@ -185,7 +219,7 @@ static void take_input(struct sock *sock, struct slice input) {
 }
 
 void sock_did_receive(struct sock *sock, const char *data, ssize_t result) {
-    if (sock->closed || sock->input_ended)
+    if (sock->closed || sock_input_has_ended(sock))
         return;
     sock->last_read_full = result % HEAD_READ_SIZE == 0; /* Every buffer is a multiple of that. */
     if (result > 0)
@@ -214,7 +248,7 @@ static size_t offer_bulk(struct sock *sock) {
 
 size_t sock_read_now(struct sock *sock) {
     size_t moved = sock->last_read_large ? offer_bulk(sock) : 0;
-    if (moved || sock->input_ended) {
+    if (moved || sock_input_has_ended(sock)) {
         sock->last_read_large = moved >= HEAD_READ_SIZE;
         sock->last_read_spliced = true;
         return moved;
@@ -229,19 +263,15 @@ size_t sock_read_now(struct sock *sock) {
     return result > 0 ? (size_t)result : 0;
 }
 
+bool sock_holds_input(const struct sock *sock) {
+    return buffer_length(&sock->held);
+}
+
 bool sock_has_input(const struct sock *sock) {
     int waiting = 0;
     if (sock->last_read_full)
         ioctl(sock->fd, FIONREAD, &waiting);
     return waiting > 0;
-}
-
-enum peer_state sock_peer_state(const struct sock *sock) {
-    struct pollfd state = {.fd = sock->fd, .events = POLLRDHUP};
-    poll(&state, 1, 0);
-    if (sock->receive_error || (state.revents & POLLERR))
-        return PEER_RESET;
-    return sock->input_ended || (state.revents & POLLRDHUP) ? PEER_HALF_CLOSED : PEER_OPEN;
 }
 
 static void settle_input(struct sock *sock) {
@@ -250,9 +280,9 @@ static void settle_input(struct sock *sock) {
         deliver(sock, SLICE_EMPTY);
     }
     bool all_offered = !buffer_length(&sock->held) || (!sock->paused && !sock->reoffer);
-    if (sock->closed || !sock->input_ended || sock->end_reported || !all_offered)
+    if (sock->closed || sock->input != INPUT_ENDED || !all_offered)
         return;
-    sock->end_reported = true;
+    sock->input = INPUT_END_REPORTED;
     if (sock->tls && tls_is_connecting(sock->tls))
         sock->events->on_connect(sock->owner, sock->receive_error ? sock->receive_error : ECONNRESET);
     else
@@ -289,11 +319,24 @@ static struct slice write_through(struct sock *sock, struct slice bytes) {
     return slice_after(bytes, (size_t)sent - from_queue);
 }
 
+/* Encrypts the queue, and then `bytes`. */
+static void encrypt_output(struct sock *sock, struct slice bytes) {
+    if (!tls_encrypt(sock->tls, buffer_bytes(&sock->queued), bytes)) {
+        sock->send_error = EPROTO;
+        sock->report_sent = true;
+        end_input(sock, EPROTO);
+    }
+    buffer_clear(&sock->queued);
+}
+
 void sock_write(struct sock *sock, struct slice bytes) {
-    if (bytes.length >= WRITE_THROUGH_SIZE && !sock->tls && !buffer_length(&sock->sending) &&
-        !sock->send_error)
-        bytes = write_through(sock, bytes);
-    buffer_append(&sock->queued, bytes);
+    if (sock->tls && bytes.length >= ENCRYPT_THROUGH_SIZE)
+        encrypt_output(sock, bytes);
+    else if (!sock->tls && bytes.length >= WRITE_THROUGH_SIZE && !buffer_length(&sock->sending) &&
+             !sock->send_error)
+        buffer_append(&sock->queued, write_through(sock, bytes));
+    else
+        buffer_append(&sock->queued, bytes);
     sock_touch(sock);
 }
 
@@ -323,7 +366,9 @@ size_t sock_splice(struct sock *from, struct sock *to, size_t limit) {
 }
 
 void sock_shutdown(struct sock *sock) {
-    sock->shutdown_wanted = sock->report_sent = true;
+    if (sock->output == OUTPUT_OPEN)
+        sock->output = OUTPUT_SHUTTING_DOWN;
+    sock->report_sent = true;
     sock_touch(sock);
 }
 
@@ -332,9 +377,21 @@ size_t sock_unsent(const struct sock *sock) {
            (sock->tls ? tls_unsent(sock->tls) : 0);
 }
 
+bool sock_is_congested(const struct sock *sock) {
+    return sock_unsent(sock) >= CONGESTED_SIZE;
+}
+
+bool sock_may_have_sent(const struct sock *sock) {
+    return sock->has_sent || buffer_length(&sock->sending);
+}
+
+void sock_forget_sent(struct sock *sock) {
+    sock->has_sent = false;
+}
+
 int sock_send_flags(const struct sock *sock) {
     /* MSG_MORE lets the last bytes share a packet with the FIN. */
-    return MSG_NOSIGNAL | (sock->shutdown_wanted ? MSG_MORE : 0);
+    return MSG_NOSIGNAL | (sock->output == OUTPUT_OPEN ? 0 : MSG_MORE);
 }
 
 void sock_did_send(struct sock *sock, ssize_t result) {
@@ -356,13 +413,8 @@ static void load_output(struct sock *sock) {
         return;
     buffer_clear(&sock->sending);
     if (sock->tls) {
-        if (!tls_encrypt(sock->tls, buffer_bytes(&sock->queued))) {
-            sock->send_error = EPROTO;
-            sock->report_sent = true;
-            end_input(sock, EPROTO);
-        }
-        buffer_clear(&sock->queued);
-        if (sock->shutdown_wanted)
+        encrypt_output(sock, SLICE_EMPTY);
+        if (sock->output != OUTPUT_OPEN)
             tls_shutdown(sock->tls);
     }
     sock->sending = sock->tls ? tls_take_output(sock->tls) : buffer_take(&sock->queued);
@@ -376,8 +428,9 @@ static void settle_output(struct sock *sock) {
     load_output(sock);
     if (buffer_length(&sock->sending))
         return;
-    bool shuts_down = sock->shutdown_wanted && !sock->shutdown_done;
-    sock->shutdown_done |= shuts_down;
+    bool shuts_down = sock->output == OUTPUT_SHUTTING_DOWN;
+    if (shuts_down)
+        sock->output = OUTPUT_SHUT_DOWN;
     if (sock->report_sent) {
         sock->report_sent = false;
         sock->events->on_sent(sock->owner);
@@ -386,41 +439,8 @@ static void settle_output(struct sock *sock) {
         shutdown(sock->fd, SHUT_WR);
 }
 
-uint32_t sock_quiet_ms(const struct sock *sock) {
-    uint32_t quiet_ms = (uint32_t)clock_now_ms() - sock->sent_at_ms;
-    struct tcp_info info;
-    if (getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0)
-        return quiet_ms;
-    /* Data alone may be retransmissions, and acknowledgements alone may answer window probes. */
-    return SMALLER(quiet_ms, LARGER(info.tcpi_last_data_sent, info.tcpi_last_ack_recv));
-}
-
 const char *sock_error_text(const struct sock *sock, int error) {
     return error == EPROTO && sock->tls ? tls_error_text(sock->tls) : strerror(error);
-}
-
-/* ---- Peers that vanish ---- */
-
-static void set_tcp_option(const struct sock *sock, int option, uint64_t value) {
-    setsockopt(sock->fd, IPPROTO_TCP, option, &(int){(int)SMALLER(value, INT32_MAX)}, sizeof(int));
-}
-
-/* Probes begin after half of the time, and three must go unanswered. */
-void sock_keep_alive(const struct sock *sock, uint64_t limit_ms) {
-    uint64_t seconds = SMALLER(limit_ms / 1000, INT16_MAX);
-    set_tcp_option(sock, TCP_KEEPIDLE, LARGER(seconds / 2, 1));
-    set_tcp_option(sock, TCP_KEEPINTVL, LARGER(seconds / 6, 1));
-    set_tcp_option(sock, TCP_KEEPCNT, 3);
-    setsockopt(sock->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
-}
-
-/* TCP's user timeout would also cut off a live peer that reads nothing for that long, for which other
- * timeouts allow more. So it is set only while packets are being lost. */
-void sock_limit_retransmission(const struct sock *sock, uint64_t limit_ms) {
-    struct tcp_info info;
-    bool has_sent_lately = (uint32_t)clock_now_ms() - sock->sent_at_ms < 2 * limit_ms || sock_unsent(sock);
-    if (has_sent_lately && getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0)
-        set_tcp_option(sock, TCP_USER_TIMEOUT, info.tcpi_retransmits ? limit_ms : 0);
 }
 
 /* ---- Closing ---- */
@@ -455,7 +475,7 @@ static void settle(struct sock *sock) {
         else
             sock_free(sock);
     } else if (sock->fd < 0) {
-        if (sock->connecting)
+        if (sock->input == INPUT_CONNECTING)
             sock_did_connect(sock);
     } else {
         settle_input(sock);
@@ -468,12 +488,11 @@ static void settle(struct sock *sock) {
 
 bool socks_settle(void) {
     /* Socks that are touched meanwhile wait for the next call, after the tasks that were deferred. */
-    struct sock *sock = touched.first;
-    bool any = sock != NULL;
-    touched.first = NULL;
-    for (struct sock *next; sock; sock = next) {
-        next = sock->next_touched;
-        settle(sock);
-    }
-    return any;
+    struct buffer due = buffer_take(&touched);
+    struct sock *const *socks = (struct sock *const *)buffer_bytes(&due).data;
+    size_t count = buffer_length(&due) / sizeof(struct sock *);
+    for (size_t i = 0; i < count; i++)
+        settle(socks[i]);
+    buffer_clear(&due);
+    return count > 0;
 }

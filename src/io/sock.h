@@ -21,44 +21,10 @@ struct sock_events {
     size_t (*on_bulk)(void *owner);
     /* No more input will come, and what came has been offered. `error` is 0 after an orderly close. */
     void (*on_end)(void *owner, int error);
-    /* The queue is empty, after the sock was congested, was shut down, or had a `send_error`. */
+    /* The queue is empty, after the sock was congested, was shut down, or failed to send. */
     void (*on_sent)(void *owner);
     /* The one event after sock_close(). The owner releases itself here, when nothing on the stack uses it. */
     void (*on_closed)(void *owner);
-};
-
-struct sock {
-    const struct sock_events *events;
-    void *owner;
-    struct buffer queued;  /* Written, and not yet with the driver. */
-    struct buffer sending; /* With the driver, which owns these bytes until it reports. */
-    struct buffer held;    /* Input that the owner has not used. */
-    struct tls *tls;
-    struct sock *next_touched;
-    int fd;
-    uint32_t sent_at_ms; /* The low bits of the clock. */
-
-    /* Small, since an idle connection costs little else. First what owners may read. */
-    uint8_t receive_error, send_error;
-    bool closed : 1, connecting : 1, paused : 1;
-    bool input_ended : 1, end_reported : 1;
-    bool shutdown_wanted : 1, shutdown_done : 1;
-
-    /* sock.c's. */
-    bool touched : 1;
-    bool reoffer : 1, report_sent : 1; /* To be done when the loop settles. */
-    bool has_sent : 1;
-    bool last_read_large : 1, last_read_full : 1, last_read_spliced : 1;
-
-    /* The driver's. */
-    bool polled : 1; /* It is read in large pieces when it is ready, not by a multishot receive. */
-    bool connect_armed : 1, send_armed : 1, receive_armed : 1, receive_cancelled : 1, receive_limited : 1;
-    bool registered : 1;
-    uint8_t operations : 3; /* In the kernel. */
-    uint8_t sends : 5;      /* Counted until it is registered. */
-    uint8_t send_step : 2;  /* What `send_armed` stands for. */
-    uint8_t window;         /* When it was last read from. */
-    uint8_t small_reads;    /* In a row, while it is polled. */
 };
 
 /* Takes over a non-blocking descriptor. */
@@ -71,6 +37,38 @@ void sock_start_tls(struct sock *sock, struct tls *tls);
 /* Gives the sock to a new owner, who is offered the input that is left. */
 void sock_hand_over(struct sock *sock, const struct sock_events *events, void *owner);
 
+/* ---- Its state ---- */
+
+enum input_state {
+    INPUT_CONNECTING,
+    INPUT_OPEN,
+    INPUT_ENDED, /* No more will come, but the owner has not had `on_end` yet. */
+    INPUT_END_REPORTED,
+};
+
+enum output_state {
+    OUTPUT_OPEN,
+    OUTPUT_SHUTTING_DOWN, /* Once the queue is empty. */
+    OUTPUT_SHUT_DOWN,
+};
+
+enum input_state sock_input(const struct sock *sock);
+enum output_state sock_output(const struct sock *sock);
+/* 0 unless a send has failed. Later writes are dropped. */
+int sock_send_error(const struct sock *sock);
+bool sock_is_paused(const struct sock *sock);
+bool sock_is_closed(const struct sock *sock);
+/* NULL on a plain sock. */
+struct tls *sock_tls(const struct sock *sock);
+int sock_descriptor(const struct sock *sock);
+const struct sock_events *sock_events(const struct sock *sock);
+
+static inline bool sock_input_has_ended(const struct sock *sock) {
+    return sock_input(sock) >= INPUT_ENDED;
+}
+
+/* ---- Reading and writing ---- */
+
 /* A paused sock offers no input, and soon stops reading. */
 void sock_pause(struct sock *sock, bool paused);
 /* Has `on_end` reported once more, if it already was. */
@@ -81,6 +79,8 @@ struct buffer *sock_queue(struct sock *sock);
 void sock_write(struct sock *sock, struct slice bytes);
 /* Writes up to `limit` bytes of a sock's input to a plain sock without copying them, and returns how many. */
 size_t sock_splice(struct sock *from, struct sock *to, size_t limit);
+/* Whether it keeps input that the owner has not used. */
+bool sock_holds_input(const struct sock *sock);
 /* Whether the last read left input in the kernel. */
 bool sock_has_input(const struct sock *sock);
 enum peer_state { PEER_OPEN, PEER_HALF_CLOSED, PEER_RESET };
@@ -96,18 +96,10 @@ void sock_shutdown(struct sock *sock);
 size_t sock_unsent(const struct sock *sock);
 
 /* Whether the writer should wait for `on_sent`. */
-static inline bool sock_is_congested(const struct sock *sock) {
-    return sock_unsent(sock) >= 48 * KIB;
-}
-
+bool sock_is_congested(const struct sock *sock);
 /* Whether any byte may have left since sock_forget_sent(). */
-static inline bool sock_may_have_sent(const struct sock *sock) {
-    return sock->has_sent || buffer_length(&sock->sending);
-}
-
-static inline void sock_forget_sent(struct sock *sock) {
-    sock->has_sent = false;
-}
+bool sock_may_have_sent(const struct sock *sock);
+void sock_forget_sent(struct sock *sock);
 
 /* How long ago the peer last took data from the kernel. A slow reader can keep this low for a long time
  * between two `on_sent` events. */

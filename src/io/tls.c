@@ -20,7 +20,7 @@ struct tls {
     struct slice input;          /* During tls_decrypt(). */
     struct buffer output;
     struct client_identity *identity;
-    const char *error;
+    const char *version, *error;
     size_t provoked; /* Output that reads have caused since the last write. */
     bool is_client, established;
 };
@@ -57,7 +57,7 @@ static void define_bio(void) {
     BIO_meth_set_ctrl(bio_method, bio_control);
 }
 
-/* ---- Sessions ---- */
+/* ---- Connections ---- */
 
 static struct tls *tls_new(struct tls_context *context) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -114,7 +114,7 @@ bool tls_is_connecting(const struct tls *tls) {
 }
 
 const char *tls_version(const struct tls *tls) {
-    return SSL_get_version(tls->ssl);
+    return tls->version;
 }
 
 const struct client_identity *tls_client_identity(const struct tls *tls) {
@@ -174,6 +174,7 @@ static struct client_identity *read_identity(const X509 *certificate) {
  * not outlive the next reload. */
 static void become_established(struct tls *tls) {
     tls->established = true;
+    tls->version = SSL_get_version(tls->ssl);
     const X509 *certificate = tls->is_client ? NULL : SSL_get0_peer_certificate(tls->ssl);
     if (certificate)
         tls->identity = read_identity(certificate);
@@ -203,7 +204,8 @@ enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, siz
         tls->error = "the peer floods the connection with handshake messages";
         status = TLS_FAILED;
     }
-    if (!tls->established && SSL_is_init_finished(tls->ssl))
+    /* Data shows it too, since OpenSSL counts a later key update that has come in part as a handshake. */
+    if (!tls->established && (*length || SSL_is_init_finished(tls->ssl)))
         become_established(tls);
     *input = tls->input;
     tls->input = SLICE_EMPTY;
@@ -218,16 +220,22 @@ const char *tls_error_text(const struct tls *tls) {
     return tls->error ? tls->error : "TLS failed";
 }
 
-bool tls_encrypt(struct tls *tls, struct slice plain) {
-    if (!plain.length)
-        return true;
+static void write_records(struct tls *tls, struct slice plain) {
     size_t written;
-    tls->provoked = 0;
-    buffer_reserve(&tls->output, plain.length + (plain.length / RECORD_SIZE + 1) * RECORD_OVERHEAD);
-    if (!tls->error && !SSL_write_ex(tls->ssl, plain.data, plain.length, &written)) {
-        tls->error = "the TLS session cannot be written to";
+    if (plain.length && !tls->error && !SSL_write_ex(tls->ssl, plain.data, plain.length, &written)) {
+        tls->error = "the TLS connection cannot be written to";
         ERR_clear_error();
     }
+}
+
+bool tls_encrypt(struct tls *tls, struct slice first, struct slice second) {
+    size_t length = first.length + second.length;
+    if (!length)
+        return true;
+    tls->provoked = 0;
+    buffer_reserve(&tls->output, length + (length / RECORD_SIZE + 2) * RECORD_OVERHEAD);
+    write_records(tls, first);
+    write_records(tls, second);
     return !tls->error;
 }
 

@@ -1,4 +1,4 @@
-/* One TLS session, as a transformation of bytes. A sock moves them. */
+/* TLS on one connection, as a transformation of bytes. A sock moves them. */
 #pragma once
 
 #include "tls/context.h"
@@ -28,9 +28,9 @@ void tls_free(struct tls *tls);
 
 /* Whether this is a client whose handshake is not done. */
 bool tls_is_connecting(const struct tls *tls);
-/* Such as "TLSv1.3". Static text. */
+/* Such as "TLSv1.3". Static text, or NULL during the handshake. */
 const char *tls_version(const struct tls *tls);
-/* What a client has proved, or NULL. It lives as long as the session. */
+/* What a client has proved, or NULL. It lives as long as `tls`. */
 const struct client_identity *tls_client_identity(const struct tls *tls);
 bool tls_agreed_on_http2(const struct tls *tls);
 /* Replaces `*ticket` if the server has issued a new one. */
@@ -44,8 +44,10 @@ bool tls_has_input(const struct tls *tls);
 /* Why it failed, as static text. */
 const char *tls_error_text(const struct tls *tls);
 
-/* These and tls_decrypt() add to the session's output. */
-bool tls_encrypt(struct tls *tls, struct slice plain); /* Returns false if the session has failed. */
+/* Adds both to the output, in separate records. Returns false if the connection has failed. */
+bool tls_encrypt(struct tls *tls, struct slice first, struct slice second);
+/* Adds the closing alert to the output. */
 void tls_shutdown(struct tls *tls);
+/* The output also has what tls_decrypt() answers, such as the handshake. */
 size_t tls_unsent(const struct tls *tls);
 struct buffer tls_take_output(struct tls *tls);

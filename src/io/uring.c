@@ -53,8 +53,35 @@ enum {
 /* The low bits of a completion's data, whose other bits point to the object. */
 enum operation { IGNORE, WAKE_LIBUV, RECEIVE, POLL_INPUT, SEND, CONNECT, ACCEPT, OPERATION_BITS = 7 };
 
-/* A send and the poll before it are both a SEND to the ring. */
-enum send_step { SENDING, POLLING_FOR_ROOM, POLLING_HALF_CLOSED };
+enum send_step {
+    SEND_READY,
+    SEND_SUBMITTED,
+    SEND_FOUND_FULL,
+    SEND_POLLING,             /* For room. Its completion is tagged SEND too. */
+    SEND_POLLING_HALF_CLOSED, /* The same, outside the ring. */
+};
+
+enum receive_step { RECEIVE_NONE, RECEIVE_SUBMITTED, RECEIVE_CANCELLED };
+
+/* A sock, and what the ring is doing for it. */
+struct ring_sock {
+    struct sock sock;
+    enum send_step send : 3;
+    enum receive_step receive : 2; /* The multishot receive, or the poll that takes its place. */
+    bool receive_is_limited : 1;   /* It was submitted with MULTISHOT_LIMIT. */
+    bool is_outbound : 1;          /* A poll for the end of its connect was submitted. */
+    bool is_registered : 1;
+    uint8_t operations;  /* That the kernel has yet to complete. */
+    uint8_t sends;       /* Counted until it is registered. */
+    uint8_t small_reads; /* In a row, while it is polled. */
+    uint8_t window;      /* The last in which it was read from. */
+};
+
+_Static_assert(sizeof(struct ring_sock) <= 120, "one byte more costs each idle connection 16");
+
+static struct ring_sock *ring_side(struct sock *sock) {
+    return (struct ring_sock *)sock;
+}
 
 struct accept_slot {
     struct acceptor *acceptor;
@@ -139,86 +166,89 @@ static int register_buffers(void) {
 
 /* A registered descriptor spares each operation a lookup, which repays a connection that lasts. Its place in
  * the table is its number. */
-static void register_descriptor(struct sock *sock) {
-    sock->registered = sock->fd < state.table_size &&
-                       io_uring_register_files_update(&state.ring, (unsigned)sock->fd, &sock->fd, 1) == 1;
+static void register_descriptor(struct ring_sock *self) {
+    int fd = self->sock.fd;
+    self->is_registered =
+        fd < state.table_size && io_uring_register_files_update(&state.ring, (unsigned)fd, &fd, 1) == 1;
 }
 
-static void submit_for(struct sock *sock, struct io_uring_sqe *sqe, enum operation operation) {
-    sqe->flags |= sock->registered ? IOSQE_FIXED_FILE : 0;
-    sqe->user_data = tag(sock, operation);
-    sock->operations++;
+static void submit_for(struct ring_sock *self, struct io_uring_sqe *sqe, enum operation operation) {
+    sqe->flags |= self->is_registered ? IOSQE_FIXED_FILE : 0;
+    sqe->user_data = tag(self, operation);
+    self->operations++;
 }
 
-static void poll_sock(struct sock *sock, unsigned events, enum operation operation) {
+static void poll_sock(struct ring_sock *self, unsigned events, enum operation operation) {
     struct io_uring_sqe *sqe = next_submission();
-    io_uring_prep_poll_add(sqe, sock->fd, events);
-    submit_for(sock, sqe, operation);
+    io_uring_prep_poll_add(sqe, self->sock.fd, events);
+    submit_for(self, sqe, operation);
 }
 
-static void arm_input(struct sock *sock) {
-    sock->receive_armed = true;
-    sock->receive_cancelled = false;
-    if (sock->polled) {
-        poll_sock(sock, POLLIN, POLL_INPUT);
+static void start_receive(struct ring_sock *self) {
+    self->receive = RECEIVE_SUBMITTED;
+    if (self->sock.polled) {
+        poll_sock(self, POLLIN, POLL_INPUT);
         return;
     }
     struct io_uring_sqe *sqe = next_submission();
-    io_uring_prep_recv_multishot(sqe, sock->fd, NULL, 0, 0);
+    io_uring_prep_recv_multishot(sqe, self->sock.fd, NULL, 0, 0);
     sqe->flags |= IOSQE_BUFFER_SELECT;
     sqe->buf_group = 0;
     sqe->file_index = state.multishot_limit; /* The field that newer headers also call optlen. */
-    sock->receive_limited = state.multishot_limit;
-    submit_for(sock, sqe, RECEIVE);
+    self->receive_is_limited = state.multishot_limit;
+    submit_for(self, sqe, RECEIVE);
 }
 
-static void stop_multishot(struct sock *sock) {
-    if (!sock->receive_cancelled)
-        cancel(sock, RECEIVE);
-    sock->receive_cancelled = true;
-}
-
-static void arm_send(struct sock *sock) {
-    sock->send_armed = true;
-    if (sock->send_step == POLLING_FOR_ROOM) {
-        poll_sock(sock, POLLOUT, SEND);
+static void cancel_receive(struct ring_sock *self) {
+    if (self->receive != RECEIVE_SUBMITTED)
         return;
-    }
-    if (sock->sends == SENDS_TO_REGISTER)
-        register_descriptor(sock);
-    if (sock->sends <= SENDS_TO_REGISTER)
-        sock->sends++;
-    struct slice bytes = buffer_bytes(&sock->sending);
+    cancel(self, self->sock.polled ? POLL_INPUT : RECEIVE);
+    self->receive = RECEIVE_CANCELLED;
+}
+
+static void start_send(struct ring_sock *self) {
+    self->send = SEND_SUBMITTED;
+    if (self->sends == SENDS_TO_REGISTER)
+        register_descriptor(self);
+    if (self->sends <= SENDS_TO_REGISTER)
+        self->sends++;
+    struct slice bytes = buffer_bytes(&self->sock.sending);
     struct io_uring_sqe *sqe = next_submission();
-    io_uring_prep_send(sqe, sock->fd, bytes.data, bytes.length, sock_send_flags(sock) | MSG_DONTWAIT);
-    submit_for(sock, sqe, SEND);
+    io_uring_prep_send(sqe, self->sock.fd, bytes.data, bytes.length,
+                       sock_send_flags(&self->sock) | MSG_DONTWAIT);
+    submit_for(self, sqe, SEND);
     state.sends++;
 }
 
 static void update_sock(struct sock *sock) {
-    if (sock->connecting && !sock->connect_armed) {
-        sock->connect_armed = true;
-        poll_sock(sock, POLLOUT, CONNECT);
+    struct ring_sock *self = ring_side(sock);
+    if (sock->input == INPUT_CONNECTING && !self->is_outbound) {
+        self->is_outbound = true;
+        poll_sock(self, POLLOUT, CONNECT);
     }
-    if (buffer_length(&sock->sending) && !sock->send_armed)
-        arm_send(sock);
-    if (!sock->receive_armed && sock_wants_input(sock))
-        arm_input(sock);
-    else if (sock->receive_armed && !sock->polled && !sock_wants_input(sock))
-        stop_multishot(sock);
+    if (self->send == SEND_READY && buffer_length(&sock->sending)) {
+        start_send(self);
+    } else if (self->send == SEND_FOUND_FULL) {
+        self->send = SEND_POLLING;
+        poll_sock(self, POLLOUT, SEND);
+    }
+    if (self->receive == RECEIVE_NONE && sock_wants_input(sock))
+        start_receive(self);
+    else if (!sock->polled && !sock_wants_input(sock))
+        cancel_receive(self);
 }
 
 static void close_sock(struct sock *sock) {
+    struct ring_sock *self = ring_side(sock);
     /* One by one: cancelling by descriptor searches every operation of the ring. */
-    if (sock->connecting && sock->connect_armed)
-        cancel(sock, CONNECT);
-    if (sock->send_step == POLLING_HALF_CLOSED)
+    if (sock->input == INPUT_CONNECTING && self->is_outbound)
+        cancel(self, CONNECT);
+    if (self->send == SEND_POLLING_HALF_CLOSED)
         half_closed_cancel(sock);
-    else if (sock->send_armed)
-        cancel(sock, SEND);
-    if (sock->receive_armed && !sock->receive_cancelled)
-        cancel(sock, sock->polled ? POLL_INPUT : RECEIVE);
-    if (sock->registered) {
+    else if (self->send == SEND_SUBMITTED || self->send == SEND_POLLING)
+        cancel(self, SEND);
+    cancel_receive(self);
+    if (self->is_registered) {
         struct io_uring_sqe *sqe = next_submission();
         io_uring_prep_close_direct(sqe, (unsigned)sock->fd);
         ignore_result(sqe);
@@ -228,28 +258,29 @@ static void close_sock(struct sock *sock) {
     io_uring_prep_close(sqe, sock->fd);
     ignore_result(sqe);
     sock->fd = -1;
-    if (!sock->operations)
+    if (!self->operations)
         sock_free(sock);
 }
 
-static void count_read(struct sock *sock) {
+static void count_read(struct ring_sock *self) {
     state.window.reads++;
     /* A new connection does not count, since one client may be making them one after another. */
-    state.window.socks += sock->sends && sock->window != (uint8_t)state.window.number;
-    sock->window = (uint8_t)state.window.number;
-    if (sock->connect_armed) {
+    state.window.socks += self->sends && self->window != (uint8_t)state.window.number;
+    self->window = (uint8_t)state.window.number;
+    if (self->is_outbound) {
         state.window.replies++;
-        state.window.reply_ms +=
-            SMALLER((uint32_t)clock_now_ms() - sock->sent_at_ms, 2); /* So a few slow ones do not decide. */
+        state.window.reply_ms += SMALLER((uint32_t)clock_now_ms() - self->sock.sent_at_ms,
+                                         2); /* So a few slow ones do not decide. */
     }
 }
 
-static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
+static void on_receive(struct ring_sock *self, const struct io_uring_cqe *cqe) {
+    struct sock *sock = &self->sock;
     unsigned id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
-    count_read(sock);
+    count_read(self);
     if (cqe->res == -ENOBUFS)
         state.ran_out_of_buffers = true;
-    else if (cqe->res == -EINVAL && sock->receive_limited)
+    else if (cqe->res == -EINVAL && self->receive_is_limited)
         state.multishot_limit = 0;
     else if (cqe->res != -ECANCELED)
         sock_did_receive(sock, buffer_at(id), cqe->res);
@@ -257,68 +288,66 @@ static void on_receive(struct sock *sock, const struct io_uring_cqe *cqe) {
         lend_buffer(id);
 
     if (cqe->res == BUFFER_SIZE && !sock->polled) {
+        cancel_receive(self);
         sock->polled = sock->last_read_large = true;
-        sock->small_reads = 0;
-        stop_multishot(sock);
+        self->small_reads = 0;
     }
 }
 
-static void on_readable(struct sock *sock) {
+static void on_readable(struct ring_sock *self) {
+    struct sock *sock = &self->sock;
     if (sock->closed || !sock_wants_input(sock))
         return;
     if (sock_read_now(sock) >= BUFFER_SIZE)
-        sock->small_reads = 0;
-    else if (++sock->small_reads == SMALL_READS_TO_LEAVE_BULK)
+        self->small_reads = 0;
+    else if (++self->small_reads == SMALL_READS_TO_LEAVE_BULK)
         sock->polled = false;
 }
 
-static void on_send(struct sock *sock, int result) {
-    sock->send_armed = false;
+static void on_send(struct ring_sock *self, int result) {
     if (result == -EAGAIN)
-        sock_touch(sock);
+        sock_touch(&self->sock);
     else
-        sock_did_send(sock, result);
-    if (buffer_length(&sock->sending))
-        sock->send_step = POLLING_FOR_ROOM;
+        sock_did_send(&self->sock, result);
+    self->send = buffer_length(&self->sock.sending) ? SEND_FOUND_FULL : SEND_READY;
 }
 
 static void on_room(struct sock *sock) {
-    sock->send_armed = false;
-    sock->send_step = SENDING;
+    ring_side(sock)->send = SEND_READY;
     sock_touch(sock);
 }
 
-static void on_polled_for_room(struct sock *sock, int events) {
-    if (sock->closed || events != POLLRDHUP) {
-        on_room(sock);
+static void on_polled_for_room(struct ring_sock *self, int events) {
+    if (self->sock.closed || events != POLLRDHUP) {
+        on_room(&self->sock);
         return;
     }
-    int error = half_closed_await(sock);
-    sock->send_step = error ? SENDING : POLLING_HALF_CLOSED;
+    self->send = SEND_POLLING_HALF_CLOSED;
+    int error = half_closed_await(&self->sock);
     if (error)
-        on_send(sock, -error);
+        on_send(self, -error);
 }
 
-static void complete_for_sock(struct sock *sock, enum operation operation, const struct io_uring_cqe *cqe) {
-    if (operation == RECEIVE) {
-        on_receive(sock, cqe);
-    } else if (operation == SEND && sock->send_step == SENDING) {
-        on_send(sock, cqe->res);
-    } else if (operation == SEND) {
-        on_polled_for_room(sock, cqe->res);
-    } else if (operation == POLL_INPUT) {
-        on_readable(sock);
-    } else if (!sock->closed) {
-        sock_did_connect(sock);
-    }
+static void complete_for_sock(struct ring_sock *self, enum operation operation,
+                              const struct io_uring_cqe *cqe) {
+    if (operation == RECEIVE)
+        on_receive(self, cqe);
+    else if (operation == SEND && self->send == SEND_SUBMITTED)
+        on_send(self, cqe->res);
+    else if (operation == SEND)
+        on_polled_for_room(self, cqe->res);
+    else if (operation == POLL_INPUT)
+        on_readable(self);
+    else if (!self->sock.closed)
+        sock_did_connect(&self->sock);
     if (cqe->flags & IORING_CQE_F_MORE)
         return;
     if (operation == RECEIVE || operation == POLL_INPUT) {
-        sock->receive_armed = false;
-        sock_touch(sock);
+        self->receive = RECEIVE_NONE;
+        sock_touch(&self->sock);
     }
-    if (--sock->operations == 0 && sock->fd < 0)
-        sock_free(sock);
+    if (--self->operations == 0 && self->sock.fd < 0)
+        sock_free(&self->sock);
 }
 
 /* ---- Acceptors ---- */
@@ -476,7 +505,7 @@ static int open_loop(void) {
 }
 
 const struct driver uring_driver = {
-    .sock_size = sizeof(struct sock),
+    .sock_size = sizeof(struct ring_sock),
     .open = open_loop,
     .run = run_loop,
     .close = close_loop,

@@ -20,9 +20,7 @@ struct client_notes *client_notes(struct client *client) {
 uint16_t client_listener_port(struct client *client) {
     struct client_notes *notes = client_notes(client);
     if (!notes->knows_port) {
-        union socket_address local = {0};
-        getsockname(client->sock->fd, &local.any, &(socklen_t){sizeof local});
-        notes->listener_port = local.any.sa_family == AF_UNIX ? 0 : ntohs(local.v4.sin_port);
+        notes->listener_port = client_local_port(client);
         notes->knows_port = true;
     }
     return notes->listener_port;

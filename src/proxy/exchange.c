@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "base/random.h"
-#include "io/tls.h"
 #include "proxy/client_notes.h"
 #include "route/rate_limit.h"
 
@@ -283,19 +282,20 @@ void exchange_start(struct proxy *proxy, struct stream *stream, struct client *c
                                                 .on_drained = exchange_on_client_drained,
                                                 .on_failure = exchange_on_client_failure,
                                                 .on_half_closed = on_half_closed};
+    struct connection_info info = client_connection_info(client);
     struct exchange *exchange = block_take(sizeof *exchange);
     *exchange = (struct exchange){
         .proxy = proxy,
         .lease = proxy->lease,
         .client = stream,
         .connection = client,
-        .origin = {.peer = client->ip, .client = client->ip, .secure = client->sock->tls},
+        .origin = {.peer = info.peer,
+                   .client = info.peer,
+                   .secure = info.tls_version,
+                   .identity = info.identity},
+        .tls_version = info.tls_version,
         .started_us = clock_now_us(),
     };
-    if (client->sock->tls) {
-        exchange->origin.identity = tls_client_identity(client->sock->tls);
-        exchange->tls_version = proxy->access_log.writer ? tls_version(client->sock->tls) : NULL;
-    }
     proxy->lease->users++;
     stream_own(stream, &events, exchange);
 }

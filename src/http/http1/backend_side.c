@@ -40,7 +40,8 @@ static void close_stream(struct stream *stream) {
     /* A backend that answered early may never read the rest of the upload. Another client's request must not
      * queue behind it. */
     bool delays_others = sock_unsent(sock) && !self->session.is_private;
-    if (self->reusable && self->wire.sent_all && !delays_others && !sock->send_error && !sock->input_ended)
+    if (self->reusable && self->wire.sent_all && !delays_others && !sock_send_error(sock) &&
+        !sock_input_has_ended(sock))
         sock_pause(sock, false);
     else if (!self->session.retired)
         self->session.retired = "the exchange left it unfit for another";
@@ -145,7 +146,7 @@ static void close_now(struct http1_session *self);
 static void on_end(void *owner, int error) {
     struct http1_session *self = owner;
     if (self->yielding) {
-        if (self->session.sock->tls && !error)
+        if (sock_tls(self->session.sock) && !error)
             deadline_set(&self->patience, 0); /* That may have been close_notify, with the FIN behind it. */
         else
             close_now(self);
@@ -166,8 +167,8 @@ static void on_sent(void *owner) {
     struct sock *sock = self->session.sock;
     if (self->closing)
         sock_close(sock);
-    else if (sock->send_error && sock->end_reported)
-        fail(self, CAUSE_CLOSED, strerror(sock->send_error));
+    else if (sock_send_error(sock) && sock_input(sock) == INPUT_END_REPORTED)
+        fail(self, CAUSE_CLOSED, strerror(sock_send_error(sock)));
     else if (self->reporting)
         self->wire.stream.events->on_drained(self->wire.stream.owner);
 }
@@ -198,7 +199,7 @@ static void close_now(struct http1_session *self) {
     self->yielding = false;
     if (self->wire.tunnel && !is_finished(self)) {
         sock_abort(sock);
-    } else if (is_finished(self) && (sock_unsent(sock) || sock->tls)) {
+    } else if (is_finished(self) && (sock_unsent(sock) || sock_tls(sock))) {
         sock_shutdown(sock);
         deadline_set(&self->patience, FLUSH_PATIENCE_MS);
     } else {
@@ -212,7 +213,8 @@ static void close_now(struct http1_session *self) {
 static bool should_yield(const struct http1_session *self) {
     const struct sock *sock = self->session.sock;
     return is_finished(self) && !self->wire.parser.keep_alive && !self->wire.tunnel && !sock_unsent(sock) &&
-           (sock->tls || !sock->input_ended) && loop_admits_descriptor(sock->fd + sock->fd / 4);
+           (sock_tls(sock) || !sock_input_has_ended(sock)) &&
+           loop_admits_descriptor(sock_descriptor(sock) + sock_descriptor(sock) / 4);
 }
 
 static void close_session(struct session *session) {
@@ -221,7 +223,7 @@ static void close_session(struct session *session) {
     self->yielding = should_yield(self);
     if (self->yielding) {
         sock_pause(session->sock, false);
-        deadline_set(&self->patience, session->sock->input_ended ? 0 : YIELD_MS);
+        deadline_set(&self->patience, sock_input_has_ended(session->sock) ? 0 : YIELD_MS);
     } else {
         close_now(self);
     }

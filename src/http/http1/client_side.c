@@ -60,12 +60,13 @@ static void close_stream(struct stream *stream) {
     struct client *client = request->client;
     struct sock *sock = client->sock;
     bool finished = request->wire.sent_all && is_whole(request);
-    bool reusable = finished && request->recipient.keep_alive && !request->wire.tunnel && !sock->end_reported;
-    bool said_goodbye = finished && !request->wire.parser.keep_alive && !buffer_length(&sock->held);
+    bool reusable = finished && request->recipient.keep_alive && !request->wire.tunnel &&
+                    sock_input(sock) != INPUT_END_REPORTED;
+    bool said_goodbye = finished && !request->wire.parser.keep_alive && !sock_holds_input(sock);
     bool close_would_mislead = !request->wire.sent_all && request->wire.framing == HTTP1_UNTIL_CLOSE;
     free_request(request);
 
-    if (sock->closed)
+    if (sock_is_closed(sock))
         return;
     if (close_would_mislead) {
         sock_abort(sock);
@@ -205,8 +206,8 @@ static void on_end(void *owner, int error) {
 static void on_sent(void *owner) {
     struct client *client = owner;
     struct request *request = client->state;
-    if (client->sock->send_error)
-        client_lose(client, client->sock->send_error);
+    if (sock_send_error(client->sock))
+        client_lose(client, sock_send_error(client->sock));
     else if (!request)
         sock_pause(client->sock, false);
     else if (request->owned && !request->failed)
@@ -220,7 +221,7 @@ static void check_peer(struct request *request) {
         client_lose(client, 0);
     else if (state == PEER_HALF_CLOSED)
         report_half_close(request);
-    else if (client->sock->paused)
+    else if (sock_is_paused(client->sock))
         watch_for_reset(client);
 }
 

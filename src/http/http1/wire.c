@@ -9,7 +9,7 @@ void wire_start(struct wire *wire, const struct stream_ops *ops, struct sock *so
 }
 
 void wire_set_framing(struct wire *wire, enum http1_framing framing) {
-    bool is_bare = !wire->sock->tls && (framing == HTTP1_SIZED || framing == HTTP1_UNTIL_CLOSE);
+    bool is_bare = !sock_tls(wire->sock) && (framing == HTTP1_SIZED || framing == HTTP1_UNTIL_CLOSE);
     wire->framing = framing;
     wire->stream.bare_output = is_bare ? wire->sock : NULL;
 }

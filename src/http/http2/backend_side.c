@@ -19,7 +19,7 @@ static void send_head(struct stream *base, const struct head *head) {
     struct http2_connection *connection = stream->connection;
     nghttp2_data_provider body;
     struct field_list list;
-    field_list_for_request(&list, head, connection->sock->tls);
+    field_list_for_request(&list, head, sock_tls(connection->sock));
     stream->asked_head = slice_equals(head->method, SLICE("HEAD"));
     stream->id = nghttp2_submit_request(
         connection->session, NULL, list.items, list.count,
@@ -88,7 +88,7 @@ static size_t on_read(void *owner, struct slice input) {
 /* Waits for the backend to close too. Closing first could reset the connection, and so destroy the last bytes
  * of an upload. */
 static void close_if_done(struct http2_connection *connection) {
-    if (connection->sock->shutdown_done && connection->sock->input_ended)
+    if (sock_output(connection->sock) == OUTPUT_SHUT_DOWN && sock_input_has_ended(connection->sock))
         sock_close(connection->sock);
 }
 

@@ -90,8 +90,8 @@ static void on_end(void *owner, int error) {
 
 static void on_sent(void *owner) {
     struct client *client = owner;
-    if (client->sock->send_error)
-        client_lose(client, client->sock->send_error);
+    if (sock_send_error(client->sock))
+        client_lose(client, sock_send_error(client->sock));
     else
         http2_flush_soon(client->state);
 }
