@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "placement/cursor.h"
+#include "placement/hashed.h"
 #include "placement/internal.h"
 
 static bool has_circle(const struct ringway_placement *placement) {
@@ -78,6 +79,12 @@ size_t ringway_owner(const struct ringway_placement *placement, const void *key,
     if (!has_circle(placement))
         return ringway_rendezvous_find(placement, key, length, NULL, NULL);
     return ringway_walk_owner(placement, ringway_scheme_key(&placement->options, key, length));
+}
+
+size_t ringway_owner_of_hashed(const struct ringway_placement *placement, const void *key, size_t length,
+                               uint64_t hash) {
+    return placement->options.algorithm == RINGWAY_RING ? ringway_walk_owner(placement, with_rank(hash, 0))
+                                                        : ringway_owner(placement, key, length);
 }
 
 void ringway_prefetch(const struct ringway_placement *placement, const void *key, size_t length) {

@@ -3,6 +3,7 @@
  * anyway, so it gives way early, and leaves the room above the mean load to the cold ones. */
 #include <math.h>
 
+#include "placement/hashed.h"
 #include "pool/pin.h"
 #include "pool/search.h"
 
@@ -98,7 +99,9 @@ static bool may_wait_for(struct search *search, const struct backend *owner) {
            (demand->has_turn || 2 * (uint64_t)owner->waiting < search_limit(search, owner, WITHIN_BOUND));
 }
 
-static struct pick pick_by_load(struct search *search, const struct roster_entry *first) {
+/* The pick has no entry if the request should go elsewhere. `*spread` is then that of its key. */
+static inline struct pick try_to_stay(struct search *search, const struct roster_entry *first,
+                                      size_t *spread) {
     const struct demand *demand = search->demand;
     struct pick stay = take(search, first, WITHIN_BOUND);
     stay.saw_load = load_of(first->backend) >= search->roster->rules.bound.floor;
@@ -106,9 +109,24 @@ static struct pick pick_by_load(struct search *search, const struct roster_entry
         search_is_next(search, first->backend, WITHIN_BOUND) && first->backend->inflight < stay.limit;
     if (has_room && is_below_mean(search, first->backend))
         return stay;
-    size_t spread =
+    *spread =
         demand->key.length ? pick_spread(search->pool, search->roster, first->backend, demand->hash) : 1;
-    if (has_room && spread == 1)
+    stay.entry = has_room && *spread == 1 ? first : NULL;
+    return stay;
+}
+
+/* Adding up the pool's load reads a cache line of each worker. So where there are several, an estimate is
+ * used to keep a key with its owner, though never to send it elsewhere. */
+static struct pick pick_by_load(struct search *search, const struct roster_entry *first) {
+    const struct demand *demand = search->demand;
+    size_t spread = 1;
+    bool is_estimate = thread_count > 2 && search_estimate_load(search);
+    struct pick stay = try_to_stay(search, first, &spread);
+    if (!stay.entry && is_estimate) {
+        search->has_pool_load = false;
+        stay = try_to_stay(search, first, &spread);
+    }
+    if (stay.entry)
         return stay;
 
     const struct roster_entry *entry = spread > 1 ? give_way(search, spread) : NULL;
@@ -237,8 +255,8 @@ static const struct roster_entry *usual_owner(const struct search *search) {
     if (demand->kind != DEMAND_PLAIN || !demand->key.length || demand->prompt || demand->tried_count ||
         demand->signed_in || !search->roster->rules.failover || !search->roster->count)
         return NULL;
-    const struct roster_entry *owner =
-        &search->roster->entries[ringway_owner(search->placement, demand->key.data, demand->key.length)];
+    const struct roster_entry *owner = &search->roster->entries[ringway_owner_of_hashed(
+        search->placement, demand->key.data, demand->key.length, demand->hash)];
     bool is_usual = !owner->backup && !owner->problem && owner->backend->standing == STANDING_GOOD &&
                     backend_serves(owner->backend, demand->hash % RAMP_END);
     return is_usual ? owner : NULL;

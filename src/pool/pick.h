@@ -1,4 +1,4 @@
-/* Chooses the backend for a request. It does no I/O and changes nothing. */
+/* Chooses the backend for a request. It does no I/O and changes nothing that other threads see. */
 #pragma once
 
 #include "pool/demand.h"

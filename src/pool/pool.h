@@ -27,9 +27,11 @@ struct pool_slot {
     size_t next_keyless;
     struct hot_key_sampler sampler;
 
-    uint64_t heated_ms;  /* The millisecond in which it last added to the pool's heat, */
-    unsigned heat_count; /* and how often it did then. */
-    uint64_t timed_ms;   /* When it last added to the pool's `usual_us`. */
+    uint64_t heated_ms;   /* The millisecond in which it last added to the pool's heat, */
+    unsigned heat_count;  /* and how often it did then. */
+    uint64_t timed_ms;    /* When it last added to the pool's `usual_us`. */
+    uint64_t others_load; /* The sum of the other threads' `load`, */
+    uint64_t summed_us;   /* and the turn of the loop in which it was taken. */
 
     counter load;    /* For the bound: requests in flight or waiting, less those that are idle. */
     counter busy_ms; /* When it last found a key's first choice at its floor or above. */

@@ -3,10 +3,20 @@
 /* ---- Load ---- */
 
 uint64_t search_pool_load(struct search *search) {
-    if (!search->has_pool_load)
+    if (!search->has_pool_load) {
+        struct pool_slot *slot = pool_slot(search->pool);
         search->pool_load = COUNTER_SUM(search->pool->slots, load);
-    search->has_pool_load = true;
+        search->has_pool_load = true;
+        slot->others_load = search->pool_load - counter_read(&slot->load);
+        slot->summed_us = clock_now_us();
+    }
     return search->pool_load;
+}
+
+bool search_estimate_load(struct search *search) {
+    const struct pool_slot *slot = pool_slot(search->pool);
+    search->pool_load = slot->others_load + counter_read(&slot->load);
+    return search->has_pool_load = slot->summed_us == clock_now_us();
 }
 
 uint32_t search_bound(struct search *search, const struct backend *backend) {

@@ -35,6 +35,8 @@ static inline uint32_t load_of(const struct backend *backend) {
 }
 
 uint64_t search_pool_load(struct search *search);
+/* Takes the other threads' part of it from earlier in this turn of the loop. Returns false if it cannot. */
+bool search_estimate_load(struct search *search);
 /* The load at which the backend's keys spill, or UINT32_MAX. */
 uint32_t search_bound(struct search *search, const struct backend *backend);
 /* The count in flight below which the backend takes the request under that rule. */
