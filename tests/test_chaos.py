@@ -245,6 +245,8 @@ def changing_everything(proxy, backends):
             proxy.reload()
             assert proxy.admin("/metrics").status == 200
             time.sleep(0.05)
+        pool["health"] = False  # Probes this frequent keep their sockets.
+        proxy.reload()
 
     return in_the_background(change)
 
