@@ -136,6 +136,9 @@ int http2_stream_write_data(nghttp2_session *session, nghttp2_frame *frame, cons
     struct http2_stream *stream = source->ptr;
     struct sock *sock = stream->connection->sock;
     struct buffer *queue = sock_queue(sock);
+    /* Full frames come in runs. Room for a whole run saves copying the queue each time that it grows. */
+    if (length == DATA_FRAME_MAX && buffer_length(queue) < length)
+        buffer_reserve(queue, OUTPUT_HIGH_WATER);
     char *out = buffer_reserve(queue, HTTP2_FRAME_HEADER_SIZE + length);
     out = put_slice(out, (struct slice){(const char *)header, HTTP2_FRAME_HEADER_SIZE});
     buffer_commit(queue, put_slice(out, slice_first(buffer_bytes(&stream->output), length)));
