@@ -62,7 +62,7 @@ static const struct option timeouts_options[] = {
      .help = "Time without progress after an HTTP/1 client has closed its sending side. It has then left."},
     {"backend_idle", OPTION_DURATION, AT(timeouts_config, backend_idle_ms), .min = 1, .example = "\"60s\"",
      .help = "How long an unused backend connection is kept, for any request. Keep it below the backends' own limit. "
-             "If it is not set, that is 1 second, and a few are kept for 30 for requests that can be repeated."},
+             "If it is not set, that is 1 second, and a few stay up to 30 seconds for requests that can be retried."},
     {"queue", OPTION_DURATION, AT(timeouts_config, queue_ms), .fallback = TEXT("0s"),
      .help = "How long a request may wait while every backend that it can use is at `max_inflight`."},
     {"request_head", OPTION_DURATION, AT(timeouts_config, request_head_ms), .min = 1, .fallback = TEXT("10s"),
