@@ -225,7 +225,7 @@ static void act(enum action action, struct peer *peer, struct slice text) {
     } else if (action == CLOSE_STREAM && !list_is_empty(&relays)) {
         close_relay(CONTAINER_OF(relays.next, struct relay, link));
     } else if (action == DRAIN && !service.draining) {
-        service_drain(&service);
+        service_drain(&service, DRAIN_IDLE_MS);
     }
 }
 
