@@ -5,26 +5,19 @@
 enum { TICK_MS = 8, SLOTS = 2048 };
 
 static _Thread_local struct {
-    uint64_t now_us, now_ms;
     uint64_t next_tick; /* No slot before this one holds a deadline. */
     struct list slots[SLOTS];
 } wheel;
 
-uint64_t clock_now_us(void) {
-    if (!wheel.now_us) {
-        wheel.now_us = uv_hrtime() / 1000;
-        wheel.now_ms = wheel.now_us / 1000;
-    }
-    return wheel.now_us;
-}
+_Thread_local struct clock_reading turn_clock;
 
-uint64_t clock_now_ms(void) {
-    clock_now_us();
-    return wheel.now_ms;
+void clock_read(void) {
+    uint64_t now_us = uv_hrtime() / 1000;
+    turn_clock = (struct clock_reading){now_us, now_us / 1000};
 }
 
 void clock_forget(void) {
-    wheel.now_us = 0;
+    turn_clock.us = 0;
 }
 
 void deadlines_init(void) {
@@ -35,7 +28,7 @@ void deadlines_init(void) {
 
 /* A deadline that is beyond one turn of the wheel waits in the furthest slot. */
 static void place(struct deadline *deadline) {
-    uint64_t tick = SMALLER(deadline->due_ms, wheel.now_ms + (uint64_t)(SLOTS - 2) * TICK_MS) / TICK_MS + 1;
+    uint64_t tick = SMALLER(deadline->due_ms, turn_clock.ms + (uint64_t)(SLOTS - 2) * TICK_MS) / TICK_MS + 1;
     list_append(&wheel.slots[tick % SLOTS], &deadline->link);
     wheel.next_tick = SMALLER(wheel.next_tick, tick);
 }
@@ -55,7 +48,7 @@ static void run_slot(struct list *slot) {
     list_move(slot, &waiting);
     for (struct list *link; (link = list_pop(&waiting));) {
         struct deadline *deadline = CONTAINER_OF(link, struct deadline, link);
-        if (deadline->due_ms < wheel.now_ms)
+        if (deadline->due_ms < turn_clock.ms)
             deadline->on_expiry(deadline);
         else
             place(deadline);

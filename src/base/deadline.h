@@ -14,9 +14,20 @@ struct deadline {
     void (*on_expiry)(struct deadline *deadline);
 };
 
-/* Monotonic time, read once per turn of the loop. */
-uint64_t clock_now_us(void);
-uint64_t clock_now_ms(void);
+/* Monotonic time, read once per turn of the loop. 0 until then. */
+extern _Thread_local struct clock_reading { uint64_t us, ms; } turn_clock;
+void clock_read(void);
+
+static inline uint64_t clock_now_us(void) {
+    if (!turn_clock.us)
+        clock_read();
+    return turn_clock.us;
+}
+
+static inline uint64_t clock_now_ms(void) {
+    clock_now_us();
+    return turn_clock.ms;
+}
 
 /* `on_expiry` runs once, no sooner than `delay_ms` from now and within about 8 ms of that. */
 void deadline_set(struct deadline *deadline, uint64_t delay_ms);
