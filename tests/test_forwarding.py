@@ -11,7 +11,7 @@ FORGED = {"X-Forwarded-For": "192.0.2.1", "X-Forwarded-Proto": "gopher", "X-Forw
           "Forwarded": "for=192.0.2.1", "X-Real-IP": "192.0.2.1"}
 UNDERSCORED = {"X_Forwarded_For": "192.0.2.1", "x-forwarded_proto": "gopher",
                "X_FORWARDED_HOST": "forged.test",
-               "X_Real_IP": "192.0.2.1"}
+               "X_Real_IP": "192.0.2.1", "X.Real.IP": "192.0.2.1"}
 SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
 
 

@@ -58,12 +58,15 @@ static bool is_named(struct slice name, const char *known) {
            equals_at(name.data, known, name.length - 8, 8);
 }
 
+static char as_in_variable(char letter) {
+    return (char)(letter == '-' || letter == '.' ? '_' : ascii_lower(letter));
+}
+
 bool field_name_passes_for(struct slice name, struct slice other) {
     if (name.length != other.length)
         return false;
     for (size_t i = 0; i < name.length; i++)
-        if (ascii_lower(name.data[i]) != ascii_lower(other.data[i]) &&
-            !(name.data[i] == '_' && other.data[i] == '-'))
+        if (as_in_variable(name.data[i]) != as_in_variable(other.data[i]))
             return false;
     return true;
 }

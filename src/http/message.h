@@ -80,7 +80,7 @@ struct head {
     bool target_never_indexed; /* The same as a field's `never_indexed`. */
 };
 
-/* Whether a backend could take `name` for `other`. CGI and its like read an underscore as a dash. */
+/* Whether a backend could take `name` for `other`. CGI and PHP read `-`, `_` and `.` alike. */
 bool field_name_passes_for(struct slice name, struct slice other);
 /* `name` is a token. */
 enum field_kind field_kind_of(struct slice name);
