@@ -100,9 +100,7 @@ static void send_piece(uv_idle_t *next_turn) {
 
 static void on_stall(struct deadline *deadline) {
     struct call *call = CONTAINER_OF(deadline, struct call, stall);
-    if (stream_quiet_ms(call->stream) < STALL_MS)
-        deadline_set(deadline, STALL_MS);
-    else
+    if (!deadline_await_reader(deadline, stream_quiet_ms(call->stream), STALL_MS, STALL_MS))
         finish(call);
 }
 

@@ -55,6 +55,13 @@ static void run_slot(struct list *slot) {
     }
 }
 
+bool deadline_await_reader(struct deadline *deadline, uint64_t quiet_ms, uint64_t limit_ms,
+                           uint64_t recheck_ms) {
+    if (quiet_ms < limit_ms)
+        deadline_set(deadline, SMALLER(limit_ms - quiet_ms, recheck_ms));
+    return quiet_ms < limit_ms;
+}
+
 void deadlines_run(void) {
     uint64_t now = clock_now_ms() / TICK_MS;
     if (now < wheel.next_tick)

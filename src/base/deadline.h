@@ -32,6 +32,12 @@ static inline uint64_t clock_now_ms(void) {
 /* `on_expiry` runs once, no sooner than `delay_ms` from now and within about 8 ms of that. */
 void deadline_set(struct deadline *deadline, uint64_t delay_ms);
 
+/* The timeout for a peer that reads slowly, and last took data `quiet_ms` ago. Returns false if that has
+ * reached `limit_ms`. Otherwise sets the deadline for when it would, or for `recheck_ms` if that is sooner.
+ */
+bool deadline_await_reader(struct deadline *deadline, uint64_t quiet_ms, uint64_t limit_ms,
+                           uint64_t recheck_ms);
+
 static inline void deadline_cancel(struct deadline *deadline) {
     list_remove(&deadline->link);
 }

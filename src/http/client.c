@@ -77,12 +77,9 @@ void client_await_request(struct client *client) {
 }
 
 bool client_is_still_reading(struct client *client) {
-    if (!sock_unsent(client->sock))
-        return false;
-    uint64_t quiet_ms = sock_quiet_ms(client->sock), idle_ms = client->service->client_idle_ms;
-    if (quiet_ms < idle_ms)
-        deadline_set(&client->deadline, SMALLER(idle_ms - quiet_ms, LINGER_IDLE_MS));
-    return quiet_ms < idle_ms;
+    return sock_unsent(client->sock) &&
+           deadline_await_reader(&client->deadline, sock_quiet_ms(client->sock),
+                                 client->service->client_idle_ms, LINGER_IDLE_MS);
 }
 
 static void cut_off(struct client *client, enum cause cause, const char *detail) {

@@ -184,9 +184,8 @@ static void lose_patience(struct deadline *deadline) {
     struct http1_session *self = CONTAINER_OF(deadline, struct http1_session, patience);
     if (self->yielding)
         close_now(self);
-    else if (sock_quiet_ms(self->session.sock) < FLUSH_PATIENCE_MS)
-        deadline_set(deadline, FLUSH_PATIENCE_MS);
-    else
+    else if (!deadline_await_reader(deadline, sock_quiet_ms(self->session.sock), FLUSH_PATIENCE_MS,
+                                    FLUSH_PATIENCE_MS))
         sock_abort(self->session.sock);
 }
 

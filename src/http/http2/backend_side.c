@@ -135,9 +135,8 @@ static void lose_patience(struct deadline *deadline) {
     struct http2_connection *connection = &self->connection;
     struct sock *sock = connection->sock;
     if (self->closed) {
-        if (sock_quiet_ms(sock) < (sock_unsent(sock) ? UPLOAD_PATIENCE_MS : GOODBYE_PATIENCE_MS / 2))
-            deadline_set(deadline, GOODBYE_PATIENCE_MS);
-        else
+        uint64_t limit_ms = sock_unsent(sock) ? UPLOAD_PATIENCE_MS : GOODBYE_PATIENCE_MS / 2;
+        if (!deadline_await_reader(deadline, sock_quiet_ms(sock), limit_ms, GOODBYE_PATIENCE_MS))
             sock_close(sock);
     } else if (!connection->owned_count && sock_unsent(sock) && sock_quiet_ms(sock) >= UPLOAD_PATIENCE_MS) {
         http2_finish(connection, CAUSE_TIMEOUT, "the backend does not read");
