@@ -40,7 +40,7 @@ static uint64_t lay_out(const struct preview *side, struct span *spans) {
 static double congruent_pairs(struct span a, struct span b, uint64_t period) {
     uint64_t laps_a = a.length / period, rest_a = a.length % period, rest_b = b.length % period;
     uint64_t laps_b = b.length / period;
-    /* The two remainders are arcs of a circle, on which the first starts at 0. */
+    /* The two remainders are ranges modulo `period`, of which the first starts at 0. */
     uint64_t start = (b.start % period + period - a.start % period) % period, end = start + rest_b;
     uint64_t overlap = (start < rest_a ? SMALLER(end, rest_a) - start : 0) +
                        (end > period ? SMALLER(end - period, rest_a) : 0);

@@ -47,7 +47,7 @@ static void on_doubt(struct deadline *doubt) {
         set_age(connection, AGE_STALLED);
     else if (is_dropped(sock_descriptor(connection->sock)))
         socket_disconnect(sock_descriptor(connection->sock));
-    else if (connection->session->streams)
+    else if (connection->carrier->streams)
         deadline_set(doubt, DOUBT_MS);
 }
 

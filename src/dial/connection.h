@@ -3,7 +3,7 @@
 
 #include "base/deadline.h"
 #include "dial/dial.h"
-#include "http/session.h"
+#include "http/carrier.h"
 
 /* Unless `backend_idle` is set, a connection that has been unused for this long is old. */
 enum { RECENT_MS = 1000 };
@@ -26,7 +26,7 @@ struct connection {
     enum dial_mode mode; /* Of the last dial that joined it. */
     bool is_shared;      /* Only these are pooled, and only they count toward the backend's health. */
     struct sock *sock;
-    struct session *session;
+    struct carrier *carrier;
     unsigned socks_open; /* More than one while an attempt that failed is closing. */
     unsigned socket, attempts;
     struct failure failure; /* The most telling one of its attempts. */

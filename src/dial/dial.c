@@ -40,8 +40,8 @@ static void close_connection(struct connection *connection) {
     list_remove(&connection->starving);
     deadline_cancel(&connection->deadline);
     aging_reset(connection);
-    if (connection->session)
-        session_close(connection->session);
+    if (connection->carrier)
+        carrier_close(connection->carrier);
     else
         sock_close(connection->sock);
 }
@@ -90,7 +90,7 @@ static void use_privately(struct connection *connection, struct private_connecti
     list_prepend(&private->list, &connection->private);
     LIST_EACH(link, &private->list) {
         struct connection *each = private_connection(link);
-        if (++count > PRIVATE_CONNECTIONS_MAX && each->state == OPEN && !each->session->streams)
+        if (++count > PRIVATE_CONNECTIONS_MAX && each->state == OPEN && !each->carrier->streams)
             close_connection(each);
     }
 }
@@ -162,19 +162,19 @@ static bool may_be_pooled(const struct connection *connection) {
 }
 
 static void shelve(struct connection *connection) {
-    struct session *session = connection->session;
+    struct carrier *carrier = connection->carrier;
     bool is_kept = connection->is_shared ? may_be_pooled(connection) : list_is_linked(&connection->private);
-    if (!session->streams && (session->retired || !is_kept)) {
+    if (!carrier->streams && (carrier->retired || !is_kept)) {
         close_connection(connection);
         return;
     }
-    if (!session_has_room(session) || !connection->is_shared)
+    if (!carrier_has_room(carrier) || !connection->is_shared)
         list_remove(&connection->link);
     else if (!list_is_linked(&connection->link))
         list_prepend(&endpoint_slot(connection->endpoint)->ready, &connection->link);
     if (!connection->is_shared)
         deadline_cancel(&connection->deadline);
-    else if (!session->streams)
+    else if (!carrier->streams)
         deadline_set(&connection->deadline, connection->idle_ms ? connection->idle_ms : RECENT_MS);
 }
 
@@ -183,7 +183,7 @@ static struct stream *open_stream(struct dial *dial, struct connection *connecti
     dial->is_old = connection->age == AGE_OLD;
     if (dial->is_old)
         aging_test(connection);
-    struct stream *stream = session_open_stream(connection->session);
+    struct stream *stream = carrier_open_stream(connection->carrier);
     shelve(connection);
     return stream;
 }
@@ -194,7 +194,7 @@ static struct connection *find_pooled(struct dial *dial, struct endpoint *endpoi
         struct connection *connection = CONTAINER_OF(link, struct connection, link);
         if (connection->age != AGE_OLD || dial->can_repeat(dial))
             return connection;
-        if (!connection->session->streams)
+        if (!connection->carrier->streams)
             close_connection(connection);
     }
     return NULL;
@@ -207,7 +207,7 @@ static struct connection *find_ready(struct dial *dial, struct endpoint *endpoin
     LIST_EACH(link, &dial->private->list) {
         struct connection *connection = private_connection(link);
         if (mode != DIAL_FRESH && connection->endpoint == endpoint && connection->state == OPEN &&
-            connection->protocol == protocol_for(endpoint, mode) && session_has_room(connection->session))
+            connection->protocol == protocol_for(endpoint, mode) && carrier_has_room(connection->carrier))
             return connection;
     }
     return NULL;
@@ -242,20 +242,20 @@ static void become_open(struct connection *connection) {
     list_remove(&connection->link);
     slot->first_socket = connection->socket;
     if (connection->is_shared) {
-        slot->stream_limit = connection->session->stream_limit;
+        slot->stream_limit = connection->carrier->stream_limit;
         backend_report_connect(endpoint->backend, true);
         counter_add(&endpoint->backend->counters[thread_index].connects, 1);
     }
 
     for (struct dial *dial; (dial = next_waiter(connection));) {
-        if (connection->state == OPEN && session_has_room(connection->session))
+        if (connection->state == OPEN && carrier_has_room(connection->carrier))
             dial->on_stream(dial, open_stream(dial, connection));
         else
             wait_for_connection(dial, endpoint, DIAL_FRESH, connection->connect_ms, connection->idle_ms);
     }
     if (connection->state != OPEN)
         return;
-    if (!connection->session->streams || endpoint->tls || connection->protocol == PROTOCOL_HTTP2)
+    if (!connection->carrier->streams || endpoint->tls || connection->protocol == PROTOCOL_HTTP2)
         aging_reset(connection); /* It has no response to wait for, or its handshake was one. */
     shelve(connection);
 }
@@ -320,13 +320,13 @@ static void on_relief_due(struct deadline *deadline) {
     task_defer(&starved.relief);
 }
 
-static void on_session_change(void *owner) {
+static void on_carrier_change(void *owner) {
     struct connection *connection = owner;
     if (connection->state == OPEN)
         shelve(connection);
-    else if (connection->state == GREETING && connection->session->retired)
-        fail(connection, CAUSE_CONNECT, connection->session->retired);
-    else if (connection->state == GREETING && session_has_room(connection->session))
+    else if (connection->state == GREETING && connection->carrier->retired)
+        fail(connection, CAUSE_CONNECT, connection->carrier->retired);
+    else if (connection->state == GREETING && carrier_has_room(connection->carrier))
         become_open(connection);
 }
 
@@ -337,7 +337,7 @@ static bool is_local_error(int error) {
 }
 
 static void on_connect(void *owner, int error) {
-    static const struct session_events events = {.on_change = on_session_change, .on_closed = on_closed};
+    static const struct carrier_events events = {.on_change = on_carrier_change, .on_closed = on_closed};
     struct connection *connection = owner;
     struct endpoint *endpoint = connection->endpoint;
     struct sock *sock = connection->sock;
@@ -356,11 +356,11 @@ static void on_connect(void *owner, int error) {
         fail(connection, CAUSE_CONNECT, "the backend does not offer HTTP/2 in its TLS handshake");
     } else {
         connection->state = GREETING;
-        connection->session =
-            (connection->protocol == PROTOCOL_HTTP2 ? http2_session_new : http1_session_new)(sock, &events,
+        connection->carrier =
+            (connection->protocol == PROTOCOL_HTTP2 ? http2_carrier_new : http1_carrier_new)(sock, &events,
                                                                                              connection);
-        connection->session->is_private = list_is_linked(&connection->private);
-        on_session_change(connection);
+        connection->carrier->is_private = list_is_linked(&connection->private);
+        on_carrier_change(connection);
     }
 }
 
@@ -387,7 +387,7 @@ static void on_deadline(struct deadline *deadline) {
         fail(connection, CAUSE_TIMEOUT,
              connection->state == CONNECTING ? "the connect timeout passed"
                                              : "the connect timeout passed during the handshake");
-    else if (!connection->session->streams && !aging_keep(connection))
+    else if (!connection->carrier->streams && !aging_keep(connection))
         close_connection(connection);
 }
 

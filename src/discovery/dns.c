@@ -155,7 +155,7 @@ static void on_records(void *context, int status, int timeouts, unsigned char *r
 
 static void on_socket_state(void *context, ares_socket_t fd, int readable, int writable) {
     struct dns *dns = context;
-    poller_watch(&dns->poller, fd, readable, writable);
+    poller_set(&dns->poller, fd, readable, writable);
 }
 
 static void close_channels(struct dns *dns) {

@@ -15,10 +15,10 @@ struct poller {
     uv_loop_t *loop;
     poller_callback *on_ready;
     struct deadline timeout; /* The owner sets and cancels it. */
-    struct list watches;
+    struct list polled_fds;
 };
 
 void poller_init(struct poller *poller, uv_loop_t *loop, poller_callback *on_ready);
 /* Wanting neither forgets `fd`, which must happen before it is closed. */
-void poller_watch(struct poller *poller, int fd, bool readable, bool writable);
+void poller_set(struct poller *poller, int fd, bool readable, bool writable);
 void poller_close(struct poller *poller);

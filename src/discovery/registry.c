@@ -164,8 +164,8 @@ static void on_ready(struct poller *poller, int fd, bool readable, bool writable
 
 static int on_socket(CURL *easy, curl_socket_t fd, int wanted, void *context, void *socket_context) {
     struct registry *registry = context;
-    poller_watch(&registry->poller, fd, wanted == CURL_POLL_IN || wanted == CURL_POLL_INOUT,
-                 wanted == CURL_POLL_OUT || wanted == CURL_POLL_INOUT);
+    poller_set(&registry->poller, fd, wanted == CURL_POLL_IN || wanted == CURL_POLL_INOUT,
+               wanted == CURL_POLL_OUT || wanted == CURL_POLL_INOUT);
     return 0;
 }
 

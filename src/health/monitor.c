@@ -24,11 +24,11 @@ struct monitor {
     struct outliers outliers;
     struct deadline next_review;
     const char *failing_open; /* As last logged. */
-    bool is_following;        /* Some of the roster's backends may have no watch yet. */
+    bool is_following;        /* Some of the roster's backends may have no tracker yet. */
 };
 
 /* What the monitor knows of one backend. */
-struct watch {
+struct tracker {
     struct monitor *monitor;
     const struct roster_entry *entry;
     struct probe probe;
@@ -45,28 +45,28 @@ struct watch {
 
 /* ---- Service ---- */
 
-static bool is_ramping(const struct watch *watch) {
-    const struct backend *backend = watch->entry->backend;
-    return backend->draining ? watch->from < watch->to
-                             : backend_is_fit(backend) && (watch->from > 0 || watch->to < RAMP_END);
+static bool is_ramping(const struct tracker *tracker) {
+    const struct backend *backend = tracker->entry->backend;
+    return backend->draining ? tracker->from < tracker->to
+                             : backend_is_fit(backend) && (tracker->from > 0 || tracker->to < RAMP_END);
 }
 
 /* Joining raises `to` and draining raises `from`, so a key moves once even if one interrupts the other. */
-static void step_ramp(struct watch *watch, uint64_t ramp_ms) {
-    struct backend *backend = watch->entry->backend;
+static void step_ramp(struct tracker *tracker, uint64_t ramp_ms) {
+    struct backend *backend = tracker->entry->backend;
     double step =
-        ramp_ms ? (double)(clock_now_ms() - watch->stepped_ms) / (double)ramp_ms * RAMP_END : RAMP_END;
-    watch->stepped_ms = clock_now_ms();
+        ramp_ms ? (double)(clock_now_ms() - tracker->stepped_ms) / (double)ramp_ms * RAMP_END : RAMP_END;
+    tracker->stepped_ms = clock_now_ms();
     if (backend->draining) {
-        watch->from += step;
+        tracker->from += step;
     } else {
-        watch->from = fmax(watch->from - step, 0);
-        watch->to = fmin(watch->to + step, RAMP_END);
+        tracker->from = fmax(tracker->from - step, 0);
+        tracker->to = fmin(tracker->to + step, RAMP_END);
     }
-    if (!backend->healthy || backend_is_ejected(backend) || watch->from >= watch->to)
-        watch->from = watch->to = 0;
-    backend->serves_to = (unsigned)watch->to;
-    backend->serves_from = (unsigned)watch->from;
+    if (!backend->healthy || backend_is_ejected(backend) || tracker->from >= tracker->to)
+        tracker->from = tracker->to = 0;
+    backend->serves_to = (unsigned)tracker->to;
+    backend->serves_from = (unsigned)tracker->from;
 }
 
 /* Returns whether any change of weight is still under way. */
@@ -87,8 +87,8 @@ static void settle_shares(struct monitor *monitor) {
     unsigned least = monitor->config->ramp_ms ? load_shares_least_ramp(roster) : 0;
     for (size_t i = 0; least && i < roster->count; i++) {
         struct backend *backend = roster->entries[i].backend;
-        if (backend_is_fit(backend) && backend->watch->to < least)
-            backend->serves_to = (unsigned)(backend->watch->to = least);
+        if (backend_is_fit(backend) && backend->tracker->to < least)
+            backend->serves_to = (unsigned)(backend->tracker->to = least);
     }
     load_shares_update(roster);
 }
@@ -116,9 +116,9 @@ static void step_all(struct deadline *deadline) {
     bool has_ramp_out = false;
     for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
          entry++) {
-        step_ramp(entry->backend->watch, monitor->config->ramp_ms);
-        has_ramp_out |= entry->backend->draining && is_ramping(entry->backend->watch);
-        if (is_ramping(entry->backend->watch))
+        step_ramp(entry->backend->tracker, monitor->config->ramp_ms);
+        has_ramp_out |= entry->backend->draining && is_ramping(entry->backend->tracker);
+        if (is_ramping(entry->backend->tracker))
             deadline_set(deadline, RAMP_STEP_MS);
     }
     roster->has_ramp_out = has_ramp_out;
@@ -130,9 +130,9 @@ static void step_all(struct deadline *deadline) {
 }
 
 static void end_linger_if_quiet(struct deadline *deadline) {
-    struct watch *watch = CONTAINER_OF(deadline, struct watch, linger);
-    struct backend *backend = watch->entry->backend;
-    const struct pool_config *config = watch->monitor->config;
+    struct tracker *tracker = CONTAINER_OF(deadline, struct tracker, linger);
+    struct backend *backend = tracker->entry->backend;
+    const struct pool_config *config = tracker->monitor->config;
     uint64_t busy_ms =
         backend_has_work(backend) ? clock_now_ms() : COUNTER_MAX(backend->counters, session_ms);
     if (busy_ms + config->sticky.linger_ms > clock_now_ms()) {
@@ -143,74 +143,74 @@ static void end_linger_if_quiet(struct deadline *deadline) {
     backend->keeps_sessions = false;
 }
 
-static void start_lingering(struct watch *watch, bool draining) {
-    const struct pool_config *config = watch->monitor->config;
+static void start_lingering(struct tracker *tracker, bool draining) {
+    const struct pool_config *config = tracker->monitor->config;
     bool lingers = draining && config->sticky.linger_ms && config_pins_sessions(config);
-    watch->entry->backend->keeps_sessions = lingers;
-    watch->linger.on_expiry = end_linger_if_quiet;
+    tracker->entry->backend->keeps_sessions = lingers;
+    tracker->linger.on_expiry = end_linger_if_quiet;
     if (lingers)
-        deadline_set(&watch->linger, config->sticky.linger_ms);
+        deadline_set(&tracker->linger, config->sticky.linger_ms);
     else
-        deadline_cancel(&watch->linger);
+        deadline_cancel(&tracker->linger);
 }
 
 /* Applies a change of health, standing or drain. A ramp that it starts counts from now. */
-static void restate(struct watch *watch) {
-    struct monitor *monitor = watch->monitor;
-    struct backend *backend = watch->entry->backend;
-    bool draining = watch->entry->drain || backend->drained_by_admin;
+static void restate(struct tracker *tracker) {
+    struct monitor *monitor = tracker->monitor;
+    struct backend *backend = tracker->entry->backend;
+    bool draining = tracker->entry->drain || backend->drained_by_admin;
     if (draining != backend->draining)
-        start_lingering(watch, draining);
-    if (draining && watch->from < watch->to)
+        start_lingering(tracker, draining);
+    if (draining && tracker->from < tracker->to)
         monitor->roster->has_ramp_out = true;
     backend->draining = draining;
     bool counts = backend->healthy && !backend->draining;
     bool is_silent = backend->healthy && backend->outlier.is_convicted && backend->outlier.is_silent;
     if (!counts && !is_silent) /* The requests that wait on a frozen backend are rescued though it drains. */
         outliers_pardon(backend);
-    backend->frozen = watch->timed_out || is_silent;
-    watch->stepped_ms = clock_now_ms();
-    step_ramp(watch, monitor->config->ramp_ms);
-    monitor->roster->healthy_count += (size_t)counts - watch->is_counted;
-    watch->is_counted = counts;
+    backend->frozen = tracker->timed_out || is_silent;
+    tracker->stepped_ms = clock_now_ms();
+    step_ramp(tracker, monitor->config->ramp_ms);
+    monitor->roster->healthy_count += (size_t)counts - tracker->is_counted;
+    tracker->is_counted = counts;
     if (monitor->roster->count <= SMALL_POOL && !monitor->is_following)
         settle_shares(monitor);
     if (!deadline_is_set(&monitor->next_step))
         deadline_set(&monitor->next_step, RAMP_STEP_MS);
 }
 
-static void set_healthy(struct watch *watch) {
-    struct backend *backend = watch->entry->backend;
+static void set_healthy(struct tracker *tracker) {
+    struct backend *backend = tracker->entry->backend;
     backend->failed_connects = 0;
     backend->healthy = true;
     backend->reason[0] = '\0';
-    watch->streak = 0;
-    watch->untested = watch->timed_out = false;
-    restate(watch);
+    tracker->streak = 0;
+    tracker->untested = tracker->timed_out = false;
+    restate(tracker);
 }
 
-static void set_unhealthy(struct watch *watch, const char *what, const char *detail) {
-    struct backend *backend = watch->entry->backend;
+static void set_unhealthy(struct tracker *tracker, const char *what, const char *detail) {
+    struct backend *backend = tracker->entry->backend;
     char reason[sizeof backend->reason];
     snprintf(reason, sizeof reason, "%s%s", what, detail);
     if (backend->healthy || strcmp(reason, backend->reason) != 0)
-        log_info("pool %s, backend %s is down: %s", watch->monitor->config->name, backend->name, reason);
+        log_info("pool %s, backend %s is down: %s", tracker->monitor->config->name, backend->name, reason);
     memcpy(backend->reason, reason, sizeof reason);
     backend->cache_epoch += backend->healthy;
     backend->healthy = false;
-    watch->streak = 0;
-    restate(watch);
+    tracker->streak = 0;
+    restate(tracker);
 }
 
 /* ---- Probes ---- */
 
 /* With probes off, a backend that is down still gets trial connects. */
-static void plan_probe(struct watch *watch, uint64_t delay_ms) {
-    bool wanted = watch->monitor->config->health.enabled || !watch->entry->backend->healthy;
-    if (wanted && !watch->entry->problem && !watch->probe.endpoint)
-        deadline_set(&watch->next_probe, delay_ms);
+static void plan_probe(struct tracker *tracker, uint64_t delay_ms) {
+    bool wanted = tracker->monitor->config->health.enabled || !tracker->entry->backend->healthy;
+    if (wanted && !tracker->entry->problem && !tracker->probe.endpoint)
+        deadline_set(&tracker->next_probe, delay_ms);
     else
-        deadline_cancel(&watch->next_probe);
+        deadline_cancel(&tracker->next_probe);
 }
 
 /* Probes that once fell due together would otherwise stay together, and grow into bursts. */
@@ -219,43 +219,43 @@ static uint64_t jittered(uint64_t interval_ms) {
 }
 
 static void start_probe(struct deadline *deadline) {
-    struct watch *watch = CONTAINER_OF(deadline, struct watch, next_probe);
-    watch->probed_ms = clock_now_ms();
-    probe_start(&watch->probe, watch->entry->endpoint, &watch->monitor->config->health);
+    struct tracker *tracker = CONTAINER_OF(deadline, struct tracker, next_probe);
+    tracker->probed_ms = clock_now_ms();
+    probe_start(&tracker->probe, tracker->entry->endpoint, &tracker->monitor->config->health);
 }
 
-static void count_good_probe(struct watch *watch) {
-    const struct pool_config *config = watch->monitor->config;
-    struct backend *backend = watch->entry->backend;
+static void count_good_probe(struct tracker *tracker) {
+    const struct pool_config *config = tracker->monitor->config;
+    struct backend *backend = tracker->entry->backend;
     if (backend->healthy) {
-        watch->streak = 0;
-    } else if (++watch->streak >= config->health.rise || watch->untested || !config->health.enabled) {
+        tracker->streak = 0;
+    } else if (++tracker->streak >= config->health.rise || tracker->untested || !config->health.enabled) {
         log_info("pool %s, backend %s is up", config->name, backend->name);
-        set_healthy(watch);
+        set_healthy(tracker);
     }
 }
 
 static void on_verdict(struct probe *probe, enum verdict verdict, const char *detail) {
-    struct watch *watch = CONTAINER_OF(probe, struct watch, probe);
-    const struct health_config *config = &watch->monitor->config->health;
-    const struct backend *backend = watch->entry->backend;
-    bool merely_busy = verdict == VERDICT_SLOW && backend_answered_ms(backend) >= watch->probed_ms;
+    struct tracker *tracker = CONTAINER_OF(probe, struct tracker, probe);
+    const struct health_config *config = &tracker->monitor->config->health;
+    const struct backend *backend = tracker->entry->backend;
+    bool merely_busy = verdict == VERDICT_SLOW && backend_answered_ms(backend) >= tracker->probed_ms;
     if (verdict == VERDICT_GOOD) {
-        count_good_probe(watch);
+        count_good_probe(tracker);
     } else if (verdict != VERDICT_UNKNOWN && !merely_busy &&
-               (!backend->healthy || ++watch->streak >= config->fall)) {
-        watch->timed_out = verdict == VERDICT_SLOW;
-        set_unhealthy(watch, "probe failed: ", detail);
+               (!backend->healthy || ++tracker->streak >= config->fall)) {
+        tracker->timed_out = verdict == VERDICT_SLOW;
+        set_unhealthy(tracker, "probe failed: ", detail);
     }
-    plan_probe(watch, jittered(config->interval_ms));
+    plan_probe(tracker, jittered(config->interval_ms));
 }
 
 /* ---- Traffic ---- */
 
 static void on_standing_change(struct outliers *outliers, struct backend *backend, const char *news) {
     if (news)
-        log_info("pool %s, backend %s %s", backend->watch->monitor->config->name, backend->name, news);
-    restate(backend->watch);
+        log_info("pool %s, backend %s %s", backend->tracker->monitor->config->name, backend->name, news);
+    restate(backend->tracker);
 }
 
 static void review_outliers(struct deadline *deadline) {
@@ -278,8 +278,8 @@ bool monitor_review_traffic(struct monitor *monitor) {
         unsigned failures = backend->failed_connects;
         failing |= failures > 0;
         if (failures >= CONNECT_FAILURES_TO_EJECT && backend->healthy) {
-            set_unhealthy(backend->watch, "3 connects in a row failed", "");
-            plan_probe(backend->watch, monitor->config->health.interval_ms);
+            set_unhealthy(backend->tracker, "3 connects in a row failed", "");
+            plan_probe(backend->tracker, monitor->config->health.interval_ms);
         }
     }
     return failing;
@@ -311,65 +311,65 @@ static void ejection_restore(struct backend *backend, const json_t *record) {
 }
 
 json_t *monitor_record(const struct backend *backend) {
-    const struct watch *watch = backend->watch;
+    const struct tracker *tracker = backend->tracker;
     return json_pack("{so sb sb sb so sb sb sb sf sf so sI so*}", "address",
-                     text_json(watch->entry->endpoint->address), "healthy", backend->healthy, "untested",
-                     watch->untested, "timed_out", watch->timed_out, "reason", text_json(backend->reason),
+                     text_json(tracker->entry->endpoint->address), "healthy", backend->healthy, "untested",
+                     tracker->untested, "timed_out", tracker->timed_out, "reason", text_json(backend->reason),
                      "draining", backend->draining, "drained_by_admin", backend->drained_by_admin,
-                     "keeps_sessions", backend->keeps_sessions, "from", watch->from, "to", watch->to,
-                     "stepped_ms", count_json(watch->stepped_ms), "cache_epoch",
+                     "keeps_sessions", backend->keeps_sessions, "from", tracker->from, "to", tracker->to,
+                     "stepped_ms", count_json(tracker->stepped_ms), "cache_epoch",
                      (json_int_t)backend->cache_epoch, "ejection", ejection_record(backend));
 }
 
 /* One that has another address now is treated as in a reload. */
-static void resume(struct watch *watch, const json_t *record) {
-    const struct pool_config *config = watch->monitor->config;
-    struct backend *backend = watch->entry->backend;
-    bool moved = strcmp(text_at(record, "address"), watch->entry->endpoint->address) != 0;
+static void resume(struct tracker *tracker, const json_t *record) {
+    const struct pool_config *config = tracker->monitor->config;
+    struct backend *backend = tracker->entry->backend;
+    bool moved = strcmp(text_at(record, "address"), tracker->entry->endpoint->address) != 0;
     backend->healthy = flag_at(record, "healthy");
-    watch->untested = flag_at(record, "untested");
-    watch->timed_out = flag_at(record, "timed_out");
+    tracker->untested = flag_at(record, "untested");
+    tracker->timed_out = flag_at(record, "timed_out");
     snprintf(backend->reason, sizeof backend->reason, "%s", text_at(record, "reason"));
     backend->draining = flag_at(record, "draining");
     backend->drained_by_admin = flag_at(record, "drained_by_admin");
-    start_lingering(watch, flag_at(record, "keeps_sessions"));
+    start_lingering(tracker, flag_at(record, "keeps_sessions"));
     backend->cache_epoch = count_at(record, "cache_epoch") + moved;
     if (!moved && config->outliers.enabled && config->failover && json_object_get(record, "ejection")) {
         ejection_restore(backend, json_object_get(record, "ejection"));
-        watch->monitor->outliers.pool->collects_evidence = true;
-        deadline_set(&watch->monitor->next_review, 0);
+        tracker->monitor->outliers.pool->collects_evidence = true;
+        deadline_set(&tracker->monitor->next_review, 0);
     }
-    watch->from = number_at(record, "from");
-    watch->to = number_at(record, "to");
-    watch->stepped_ms = count_at(record, "stepped_ms");
-    step_ramp(watch, config->ramp_ms);
-    plan_probe(watch, moved ? 0 : random_number() % config->health.interval_ms);
+    tracker->from = number_at(record, "from");
+    tracker->to = number_at(record, "to");
+    tracker->stepped_ms = count_at(record, "stepped_ms");
+    step_ramp(tracker, config->ramp_ms);
+    plan_probe(tracker, moved ? 0 : random_number() % config->health.interval_ms);
 }
 
 /* ---- Members ---- */
 
-static void unwatch(struct backend *backend) {
-    probe_cancel(&backend->watch->probe);
-    deadline_cancel(&backend->watch->next_probe);
-    deadline_cancel(&backend->watch->linger);
+static void untrack(struct backend *backend) {
+    probe_cancel(&backend->tracker->probe);
+    deadline_cancel(&backend->tracker->next_probe);
+    deadline_cancel(&backend->tracker->linger);
     backend->bans_old_until_ms = UINT64_MAX;
-    free(backend->watch);
-    backend->watch = NULL;
+    free(backend->tracker);
+    backend->tracker = NULL;
 }
 
-static void watch_new_backend(struct monitor *monitor, const struct roster_entry *entry, bool at_start,
+static void track_new_backend(struct monitor *monitor, const struct roster_entry *entry, bool at_start,
                               const json_t *record) {
     const struct health_config *health = &monitor->config->health;
     struct backend *backend = entry->backend;
-    struct watch *watch = backend->watch = memory_new(1, sizeof *watch);
-    *watch = (struct watch){.monitor = monitor,
-                            .entry = entry,
-                            .probe.on_verdict = on_verdict,
-                            .next_probe.on_expiry = start_probe,
-                            .untested = true};
+    struct tracker *tracker = backend->tracker = memory_new(1, sizeof *tracker);
+    *tracker = (struct tracker){.monitor = monitor,
+                                .entry = entry,
+                                .probe.on_verdict = on_verdict,
+                                .next_probe.on_expiry = start_probe,
+                                .untested = true};
     backend->alarm = monitor->alarm;
     if (record) {
-        resume(watch, record);
+        resume(tracker, record);
         return;
     }
     snprintf(backend->reason, sizeof backend->reason, "awaiting its first probe");
@@ -377,48 +377,49 @@ static void watch_new_backend(struct monitor *monitor, const struct roster_entry
     /* Without failover, no other backend could take its keys while it waited. */
     bool trusted = !entry->problem && (at_start || !health->enabled || !monitor->config->failover);
     if (trusted && at_start && !entry->drain)
-        watch->to = RAMP_END;
+        tracker->to = RAMP_END;
     if (trusted)
-        set_healthy(watch);
-    plan_probe(watch, trusted ? random_number() % health->interval_ms : 0);
+        set_healthy(tracker);
+    plan_probe(tracker, trusted ? random_number() % health->interval_ms : 0);
 }
 
-static void watch_again(struct watch *watch, const struct roster_entry *entry) {
-    const struct pool_config *config = watch->monitor->config;
+static void track_again(struct tracker *tracker, const struct roster_entry *entry) {
+    const struct pool_config *config = tracker->monitor->config;
     const struct health_config *health = &config->health;
-    bool moved = entry->endpoint != watch->entry->endpoint;
-    watch->entry = entry;
-    watch->is_counted = false;
-    watch->probe.config = health;
-    if (watch->linger.due_ms > clock_now_ms() + config->sticky.linger_ms && deadline_is_set(&watch->linger))
-        deadline_set(&watch->linger, config->sticky.linger_ms);
+    bool moved = entry->endpoint != tracker->entry->endpoint;
+    tracker->entry = entry;
+    tracker->is_counted = false;
+    tracker->probe.config = health;
+    if (tracker->linger.due_ms > clock_now_ms() + config->sticky.linger_ms &&
+        deadline_is_set(&tracker->linger))
+        deadline_set(&tracker->linger, config->sticky.linger_ms);
     if (moved || !config->outliers.enabled || (!config->failover && backend_is_ejected(entry->backend)))
         outliers_pardon(entry->backend);
     if (moved) {
-        probe_cancel(&watch->probe);
+        probe_cancel(&tracker->probe);
         entry->backend->cache_epoch++;
         entry->backend->failed_connects = 0;
-        watch->streak = 0;
+        tracker->streak = 0;
     }
     uint64_t delay_ms = moved ? 0 : random_number() % health->interval_ms;
-    if (moved || !deadline_is_set(&watch->next_probe) ||
-        watch->next_probe.due_ms > clock_now_ms() + health->interval_ms)
-        plan_probe(watch, delay_ms);
+    if (moved || !deadline_is_set(&tracker->next_probe) ||
+        tracker->next_probe.due_ms > clock_now_ms() + health->interval_ms)
+        plan_probe(tracker, delay_ms);
 }
 
-static void apply_drain(struct watch *watch) {
-    const struct backend *backend = watch->entry->backend;
-    bool draining = watch->entry->drain || backend->drained_by_admin;
+static void apply_drain(struct tracker *tracker) {
+    const struct backend *backend = tracker->entry->backend;
+    bool draining = tracker->entry->drain || backend->drained_by_admin;
     if (draining != backend->draining) {
-        log_info("pool %s, backend %s is %s", watch->monitor->config->name, backend->name,
+        log_info("pool %s, backend %s is %s", tracker->monitor->config->name, backend->name,
                  draining ? "draining" : "no longer draining");
-        restate(watch);
+        restate(tracker);
     }
 }
 
 void monitor_set_drain(struct backend *backend, bool drain) {
     backend->drained_by_admin = drain;
-    apply_drain(backend->watch);
+    apply_drain(backend->tracker);
 }
 
 void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
@@ -434,19 +435,19 @@ void monitor_follow(struct monitor *monitor, struct roster *roster, const struct
     for (const struct roster_entry *entry = roster->entries; entry < roster->entries + roster->count;
          entry++) {
         struct backend *backend = entry->backend;
-        if (backend->watch)
-            watch_again(backend->watch, entry);
+        if (backend->tracker)
+            track_again(backend->tracker, entry);
         else
-            watch_new_backend(monitor, entry, at_start, json_object_get(records, backend->name));
+            track_new_backend(monitor, entry, at_start, json_object_get(records, backend->name));
         if (entry->problem)
-            set_unhealthy(backend->watch, entry->problem, "");
-        apply_drain(backend->watch);
-        restate(backend->watch);
+            set_unhealthy(backend->tracker, entry->problem, "");
+        apply_drain(backend->tracker);
+        restate(backend->tracker);
     }
     monitor->is_following = false;
     for (size_t i = 0; previous && i < previous->count; i++)
-        if (previous->entries[i].backend->watch->entry == &previous->entries[i])
-            unwatch(previous->entries[i].backend);
+        if (previous->entries[i].backend->tracker->entry == &previous->entries[i])
+            untrack(previous->entries[i].backend);
     step_all(&monitor->next_step);
 }
 
@@ -461,7 +462,7 @@ struct monitor *monitor_new(struct pool *pool, void (*alarm)(void)) {
 
 void monitor_free(struct monitor *monitor) {
     for (size_t i = 0; monitor->roster && i < monitor->roster->count; i++)
-        unwatch(monitor->roster->entries[i].backend);
+        untrack(monitor->roster->entries[i].backend);
     deadline_cancel(&monitor->next_step);
     deadline_cancel(&monitor->next_review);
     free(monitor);

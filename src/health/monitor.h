@@ -12,7 +12,7 @@ struct monitor;
 struct monitor *monitor_new(struct pool *pool, void (*alarm)(void));
 void monitor_free(struct monitor *monitor);
 
-/* Watches `roster` from now on, and readies it for the workers. Both arguments stay valid until the next such
+/* Tracks `roster` from now on, and readies it for the workers. Both arguments stay valid until the next such
  * call returns. New backends serve after a good probe, or with `at_start` at once; but one that has an entry
  * in `records`, which may be NULL, goes on from there. */
 void monitor_follow(struct monitor *monitor, struct roster *roster, const struct pool_config *config,
@@ -23,5 +23,5 @@ json_t *monitor_record(const struct backend *backend);
 bool monitor_review_traffic(struct monitor *monitor);
 /* Why backends that are known to be bad get requests, or NULL. */
 const char *monitor_failing_open(const struct monitor *monitor);
-/* A drain by the admin API of a backend that is being watched. It outlasts a reload. */
+/* A drain by the admin API of a backend that is being tracked. It outlasts a reload. */
 void monitor_set_drain(struct backend *backend, bool drain);

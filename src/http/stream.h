@@ -111,7 +111,7 @@ static inline uint32_t stream_quiet_ms(struct stream *stream) {
 
 /* Makes the stream fail if its peer's host answers nothing for `limit_ms`. Call it after every third of that
  * time. A stream that ends before the first call then costs no system call. */
-static inline void stream_watch_peer(struct stream *stream, uint64_t limit_ms) {
+static inline void stream_check_peer(struct stream *stream, uint64_t limit_ms) {
     if (!stream->keeps_alive)
         sock_keep_alive(stream->ops->sock(stream), limit_ms);
     stream->keeps_alive = true;

@@ -77,7 +77,7 @@ struct backend {
     /* The control thread's alone. */
     char reason[160]; /* Why it is not healthy. */
     bool drained_by_admin;
-    struct watch *watch; /* The monitor's. */
+    struct tracker *tracker; /* The monitor's. */
     struct outlier_record outlier;
 
     alignas(CACHE_LINE) struct evidence evidence;

@@ -90,10 +90,10 @@ static uint64_t check_peers(struct exchange *exchange) {
     if (clock_now_ms() >= exchange->peers_checked_ms + limit / 3) {
         exchange->peers_checked_ms = clock_now_ms();
         if (exchange->connection)
-            stream_watch_peer(exchange->client, limit);
+            stream_check_peer(exchange->client, limit);
         for (struct attempt *attempt = exchange->attempt; attempt; attempt = attempt->earlier)
             if (attempt->stream)
-                stream_watch_peer(attempt->stream, limit);
+                stream_check_peer(attempt->stream, limit);
     }
     return exchange->peers_checked_ms + limit / 3 - clock_now_ms();
 }

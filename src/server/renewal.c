@@ -12,7 +12,7 @@ enum {
 };
 
 /* The certificates of a listener, or else the one that a pool shows to its backends. */
-struct watched {
+struct renewable {
     const struct listener_config *listener;
     const struct pool_config *pool;
     struct tls_context
@@ -22,7 +22,7 @@ struct watched {
 
 static struct {
     struct routing *routing; /* Keeps the config for the helper thread. */
-    struct watched *watched;
+    struct renewable *renewables;
     size_t count;
     struct deadline next_look;
     uv_work_t work;
@@ -31,13 +31,13 @@ static struct {
 
 /* ---- On a helper thread ---- */
 
-static void load(struct watched *watched) {
-    const struct listener_config *listener = watched->listener;
+static void load(struct renewable *renewable) {
+    const struct listener_config *listener = renewable->listener;
     const char *path = self.routing->config->path, *kind = listener ? "" : "pool ";
-    const char *name = listener ? listener->address.text : watched->pool->name;
+    const char *name = listener ? listener->address.text : renewable->pool->name;
     struct faults faults = {0};
     struct tls_context *renewed = listener ? tls_context_for_listener(listener, path, &faults)
-                                           : tls_context_for_backends(&watched->pool->tls, path, &faults);
+                                           : tls_context_for_backends(&renewable->pool->tls, path, &faults);
     log_faults(&faults);
     faults_clear(&faults);
     if (!renewed) {
@@ -46,24 +46,25 @@ static void load(struct watched *watched) {
         return;
     }
     if (listener) {
-        tls_context_renew(watched->context, renewed);
+        tls_context_renew(renewable->context, renewed);
     } else {
-        tls_context_release(watched->context);
-        watched->context = renewed;
+        tls_context_release(renewable->context);
+        renewable->context = renewed;
     }
     log_info("renewed the certificates of %s%s", kind, name);
 }
 
 static void look(uv_work_t *work) {
-    for (struct watched *watched = self.watched; watched < self.watched + self.count; watched++) {
-        uint64_t digest = watched->listener ? tls_listener_files_digest(watched->listener)
-                                            : tls_backend_files_digest(&watched->pool->tls);
-        if (digest != watched->tried && digest == watched->seen) {
-            watched->tried = digest;
+    for (struct renewable *renewable = self.renewables; renewable < self.renewables + self.count;
+         renewable++) {
+        uint64_t digest = renewable->listener ? tls_listener_files_digest(renewable->listener)
+                                              : tls_backend_files_digest(&renewable->pool->tls);
+        if (digest != renewable->tried && digest == renewable->seen) {
+            renewable->tried = digest;
             if (digest)
-                load(watched);
+                load(renewable);
         }
-        watched->seen = digest;
+        renewable->seen = digest;
     }
     block_free_spares();
 }
@@ -73,31 +74,32 @@ static void look(uv_work_t *work) {
 static void let_go(void) {
     deadline_cancel(&self.next_look);
     for (size_t i = 0; i < self.count; i++)
-        tls_context_release(self.watched[i].context);
+        tls_context_release(self.renewables[i].context);
     if (self.routing)
         routing_release(self.routing);
-    free(self.watched);
+    free(self.renewables);
     self.routing = NULL;
-    self.watched = NULL;
+    self.renewables = NULL;
     self.count = 0;
 }
 
 /* A new roster has new endpoints, so no connection or session of the old certificate is used again. */
-static void give_to_pool(struct watched *watched) {
-    size_t index = (size_t)(watched->pool - self.routing->config->pools.items);
+static void give_to_pool(struct renewable *renewable) {
+    size_t index = (size_t)(renewable->pool - self.routing->config->pools.items);
     struct tls_context **in_use = &publisher_settings()->pool_tls[index];
     tls_context_release(*in_use);
-    *in_use = watched->context;
-    watched->context = NULL;
+    *in_use = renewable->context;
+    renewable->context = NULL;
     publisher_rebuild(index);
 }
 
 static void on_looked(uv_work_t *work, int status) {
     bool may_publish = !self.is_outdated && !self.is_stopped && !publisher_is_busy(), is_changing = false;
-    for (struct watched *watched = self.watched; watched < self.watched + self.count; watched++) {
-        if (watched->pool && watched->context && may_publish)
-            give_to_pool(watched);
-        is_changing |= watched->seen != watched->tried || (watched->pool && watched->context);
+    for (struct renewable *renewable = self.renewables; renewable < self.renewables + self.count;
+         renewable++) {
+        if (renewable->pool && renewable->context && may_publish)
+            give_to_pool(renewable);
+        is_changing |= renewable->seen != renewable->tried || (renewable->pool && renewable->context);
     }
     self.is_looking = false;
     deadline_set(&self.next_look, is_changing ? SETTLE_MS : LOOK_MS);
@@ -111,9 +113,9 @@ static void start_look(struct deadline *deadline) {
     uv_queue_work(loop_uv(), &self.work, look, on_looked);
 }
 
-static void watch(struct watched watched, const struct tls_context *loaded) {
-    watched.tried = watched.seen = tls_context_files_digest(loaded);
-    self.watched[self.count++] = watched;
+static void add_renewable(struct renewable renewable, const struct tls_context *loaded) {
+    renewable.tried = renewable.seen = tls_context_files_digest(loaded);
+    self.renewables[self.count++] = renewable;
 }
 
 void renewal_follow(void) {
@@ -124,15 +126,16 @@ void renewal_follow(void) {
     const struct settings *settings = publisher_settings();
     const struct config *config = settings->config;
     self.routing = routing_hold(settings->routing);
-    self.watched = memory_new(config->listeners.count + config->pools.count, sizeof *self.watched);
+    self.renewables = memory_new(config->listeners.count + config->pools.count, sizeof *self.renewables);
     for (size_t i = 0; i < config->listeners.count; i++) {
         struct tls_context *context = tls_context_hold(settings->entrances[i].tls);
         if (context)
-            watch((struct watched){.listener = &config->listeners.items[i], .context = context}, context);
+            add_renewable((struct renewable){.listener = &config->listeners.items[i], .context = context},
+                          context);
     }
     for (size_t i = 0; i < config->pools.count; i++)
         if (config->pools.items[i].tls.cert)
-            watch((struct watched){.pool = &config->pools.items[i]}, settings->pool_tls[i]);
+            add_renewable((struct renewable){.pool = &config->pools.items[i]}, settings->pool_tls[i]);
     self.next_look.on_expiry = start_look;
     ticket_keys_rotate(clock_now_ms());
     if (self.count)

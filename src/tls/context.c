@@ -41,7 +41,7 @@ struct tls_context {
 static pthread_mutex_t renewal_lock = PTHREAD_MUTEX_INITIALIZER;
 
 /* Where a fault is reported. */
-struct origin {
+struct fault_place {
     struct faults *faults;
     const char *path;
     struct config_place place;
@@ -55,14 +55,14 @@ const char *tls_last_reason(void) {
     return reason ? reason : "unknown error";
 }
 
-static bool refuse_file(const struct origin *origin, const char *what, const char *file) {
-    faults_add(origin->faults, origin->path, origin->place,
+static bool refuse_file(const struct fault_place *where, const char *what, const char *file) {
+    faults_add(where->faults, where->path, where->place,
                "cannot load the %s %s: %s; name a readable PEM file%s", what, file, tls_last_reason(),
                strcmp(what, "key") == 0 ? " that has no passphrase" : "");
     return false;
 }
 
-static void note_expiry(struct tls_context *context, const struct origin *origin, X509 *certificate,
+static void note_expiry(struct tls_context *context, const struct fault_place *where, X509 *certificate,
                         const char *file) {
     struct tm end = {0};
     ASN1_TIME_to_tm(X509_get0_notAfter(certificate), &end);
@@ -70,31 +70,31 @@ static void note_expiry(struct tls_context *context, const struct origin *origin
     int days, seconds;
     ASN1_TIME_diff(&days, &seconds, NULL, X509_get0_notAfter(certificate));
     if (days < 0 || seconds < 0)
-        faults_warn(origin->faults, origin->path, origin->place, "the certificate %s has expired; renew it",
+        faults_warn(where->faults, where->path, where->place, "the certificate %s has expired; renew it",
                     file);
     else if (days < EXPIRY_WARNING_DAYS)
-        faults_warn(origin->faults, origin->path, origin->place,
+        faults_warn(where->faults, where->path, where->place,
                     "the certificate %s expires in %d days; renew it", file, days);
     else if (X509_cmp_current_time(X509_get0_notBefore(certificate)) > 0)
-        faults_warn(origin->faults, origin->path, origin->place, "the certificate %s is not valid yet", file);
+        faults_warn(where->faults, where->path, where->place, "the certificate %s is not valid yet", file);
 }
 
 static bool use_certificate(SSL_CTX *ssl, const char *certificate_file, const char *key_file,
-                            const struct origin *origin) {
+                            const struct fault_place *where) {
     if (SSL_CTX_use_certificate_chain_file(ssl, certificate_file) != 1)
-        return refuse_file(origin, "certificate", certificate_file);
+        return refuse_file(where, "certificate", certificate_file);
     X509 *certificate = SSL_CTX_get0_certificate(ssl);
 
     BIO *file = BIO_new_file(key_file, "r");
     EVP_PKEY *key = file ? PEM_read_bio_PrivateKey(file, NULL, NULL, (char[]){""}) : NULL;
     BIO_free(file);
     if (!key)
-        return refuse_file(origin, "key", key_file);
+        return refuse_file(where, "key", key_file);
     bool matches = X509_check_private_key(certificate, key) == 1 && SSL_CTX_use_PrivateKey(ssl, key) == 1;
     EVP_PKEY_free(key);
     if (!matches)
         faults_add(
-            origin->faults, origin->path, origin->place,
+            where->faults, where->path, where->place,
             "the key %s does not match the certificate %s (%s); name the key that it was issued for, and put "
             "the certificate before its chain",
             key_file, certificate_file, tls_last_reason());
@@ -209,11 +209,11 @@ static void set_up_for_clients(SSL_CTX *ssl, struct tls_context *context) {
 
 /* No session is resumed here, so each connection proves its certificate against the roots as they are now. */
 static bool verify_clients(struct tls_context *context, const struct listener_config *listener,
-                           const struct origin *origin) {
+                           const struct fault_place *where) {
     context->trust = trust_open(listener->client_ca);
     STACK_OF(X509_NAME) *issuers = context->trust ? SSL_load_client_CA_file(listener->client_ca) : NULL;
     if (!issuers)
-        return refuse_file(origin, "client_ca", listener->client_ca);
+        return refuse_file(where, "client_ca", listener->client_ca);
     bool is_required = listener->client_certificate == CERTIFICATE_REQUIRED;
     for (const struct site *site = context->sites; site < context->sites + context->site_count; site++) {
         SSL_CTX_set_verify(site->ssl, SSL_VERIFY_PEER | (is_required ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
@@ -229,18 +229,18 @@ static bool verify_clients(struct tls_context *context, const struct listener_co
 }
 
 static bool add_certificate(struct tls_context *context, const struct certificate_config *files,
-                            const struct origin *origin) {
+                            const struct fault_place *where) {
     struct site site = {.ssl = new_ssl(TLS_server_method())};
-    if (!use_certificate(site.ssl, files->cert, files->key, origin)) {
+    if (!use_certificate(site.ssl, files->cert, files->key, where)) {
         free_site(&site);
         return false;
     }
-    note_expiry(context, origin, SSL_CTX_get0_certificate(site.ssl), files->cert);
+    note_expiry(context, where, SSL_CTX_get0_certificate(site.ssl), files->cert);
     read_names(&site, SSL_CTX_get0_certificate(site.ssl));
     for (size_t i = 0; i < context->site_count; i++) {
         if (context->sites[i].names_digest == site.names_digest) {
             free_site(&site);
-            return use_certificate(context->sites[i].ssl, files->cert, files->key, origin);
+            return use_certificate(context->sites[i].ssl, files->cert, files->key, where);
         }
     }
     set_up_for_clients(site.ssl, context);
@@ -267,10 +267,11 @@ struct tls_context *tls_context_for_listener(const struct listener_config *liste
     bool loaded = true;
     for (size_t i = 0; i < listener->certificates.count; i++) {
         const struct certificate_config *files = &listener->certificates.items[i];
-        loaded &= add_certificate(context, files, &(struct origin){faults, config_path, files->place});
+        loaded &= add_certificate(context, files, &(struct fault_place){faults, config_path, files->place});
     }
     if (listener->client_ca)
-        loaded &= verify_clients(context, listener, &(struct origin){faults, config_path, listener->place});
+        loaded &=
+            verify_clients(context, listener, &(struct fault_place){faults, config_path, listener->place});
     if (!loaded) {
         tls_context_release(context);
         return NULL;
@@ -283,7 +284,7 @@ struct tls_context *tls_context_for_listener(const struct listener_config *liste
 
 struct tls_context *tls_context_for_backends(const struct tls_config *tls, const char *config_path,
                                              struct faults *faults) {
-    const struct origin origin = {faults, config_path, tls->place};
+    const struct fault_place where = {faults, config_path, tls->place};
     struct tls_context *context = new_context(1);
     SSL_CTX *ssl = context->sites[context->site_count++].ssl = new_ssl(TLS_client_method());
     context->digest = digest_file(digest_text(tls->verify, tls->server_name), tls->cert);
@@ -296,10 +297,10 @@ struct tls_context *tls_context_for_backends(const struct tls_config *tls, const
         SSL_CTX_set1_cert_store(ssl, trust_store(context->trust));
         context->digest ^= trust_digest(context->trust);
     } else if (tls->ca) {
-        loaded = refuse_file(&origin, "roots", tls->ca);
+        loaded = refuse_file(&where, "roots", tls->ca);
     }
-    if (tls->cert && use_certificate(ssl, tls->cert, tls->key, &origin))
-        note_expiry(context, &origin, SSL_CTX_get0_certificate(ssl), tls->cert);
+    if (tls->cert && use_certificate(ssl, tls->cert, tls->key, &where))
+        note_expiry(context, &where, SSL_CTX_get0_certificate(ssl), tls->cert);
     else if (tls->cert)
         loaded = false;
 

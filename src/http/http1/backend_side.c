@@ -2,12 +2,12 @@
  * were both whole, and not one byte followed the response. */
 #include "base/deadline.h"
 #include "base/memory.h"
+#include "http/carrier.h"
 #include "http/http1/wire.h"
-#include "http/session.h"
 #include "io/loop.h"
 
-struct http1_session {
-    struct session session;
+struct http1_carrier {
+    struct carrier carrier;
     struct wire wire;
     bool reporting;                   /* The stream is open, and has not failed. */
     bool has_served;                  /* An earlier stream has used the connection. */
@@ -21,34 +21,34 @@ struct http1_session {
 
 enum { FLUSH_PATIENCE_MS = 30000, YIELD_MS = 100 };
 
-static struct http1_session *session_of(struct stream *stream) {
-    return CONTAINER_OF(stream, struct http1_session, wire.stream);
+static struct http1_carrier *carrier_of(struct stream *stream) {
+    return CONTAINER_OF(stream, struct http1_carrier, wire.stream);
 }
 
 /* ---- The stream ---- */
 
 static void send_head(struct stream *stream, const struct head *head) {
-    struct http1_session *self = session_of(stream);
+    struct http1_carrier *self = carrier_of(stream);
     self->asked_head = slice_equals(head->method, SLICE("HEAD"));
     self->offered_upgrade = head->upgrade.length > 0;
     wire_set_framing(&self->wire, http1_write_request(sock_queue(self->wire.sock), head));
 }
 
 static void close_stream(struct stream *stream) {
-    struct http1_session *self = session_of(stream);
-    struct sock *sock = self->session.sock;
+    struct http1_carrier *self = carrier_of(stream);
+    struct sock *sock = self->carrier.sock;
     /* A backend that answered early may never read the rest of the upload. Another client's request must not
      * queue behind it. */
-    bool delays_others = sock_unsent(sock) && !self->session.is_private;
+    bool delays_others = sock_unsent(sock) && !self->carrier.is_private;
     if (self->reusable && self->wire.sent_all && !delays_others && !sock_send_error(sock) &&
         !sock_input_has_ended(sock))
         sock_pause(sock, false);
-    else if (!self->session.retired)
-        self->session.retired = "the exchange left it unfit for another";
+    else if (!self->carrier.retired)
+        self->carrier.retired = "the exchange left it unfit for another";
     self->reporting = false;
     self->has_served = true;
-    self->session.streams = 0;
-    self->session.events->on_change(self->session.owner);
+    self->carrier.streams = 0;
+    self->carrier.events->on_change(self->carrier.owner);
 }
 
 static const struct stream_ops stream_ops = {
@@ -61,37 +61,37 @@ static const struct stream_ops stream_ops = {
     .close = close_stream,
 };
 
-static struct stream *open_stream(struct session *session) {
-    struct http1_session *self = (struct http1_session *)session;
-    wire_start(&self->wire, &stream_ops, session->sock);
-    sock_forget_sent(session->sock);
+static struct stream *open_stream(struct carrier *carrier) {
+    struct http1_carrier *self = (struct http1_carrier *)carrier;
+    wire_start(&self->wire, &stream_ops, carrier->sock);
+    sock_forget_sent(carrier->sock);
     self->reporting = true;
     self->responded = self->reusable = false;
-    session->streams = 1;
+    carrier->streams = 1;
     return &self->wire.stream;
 }
 
 /* Retires the connection, and fails its stream if one is open. */
-static void fail(struct http1_session *self, enum cause cause, const char *detail) {
+static void fail(struct http1_carrier *self, enum cause cause, const char *detail) {
     struct stream *stream = &self->wire.stream;
-    self->session.retired = detail;
+    self->carrier.retired = detail;
     if (self->reporting) {
         self->reporting = false;
         stream->events->on_failure(stream->owner, &(struct failure){
                                                       .cause = cause,
                                                       .detail = detail,
-                                                      .unprocessed = !sock_may_have_sent(self->session.sock),
+                                                      .unprocessed = !sock_may_have_sent(self->carrier.sock),
                                                       .stale = self->has_served,
                                                       .responded = self->responded,
                                                   });
-    } else if (!self->session.streams && !self->closing) {
-        self->session.events->on_change(self->session.owner);
+    } else if (!self->carrier.streams && !self->closing) {
+        self->carrier.events->on_change(self->carrier.owner);
     }
 }
 
 /* ---- The sock ---- */
 
-static bool accept_switch(struct http1_session *self, const struct head *head) {
+static bool accept_switch(struct http1_carrier *self, const struct head *head) {
     if (!self->offered_upgrade || !head->upgrade.length || !self->wire.sent_all) {
         fail(self, CAUSE_MALFORMED, "a 101 came that no finished request had asked for");
         return false;
@@ -101,19 +101,19 @@ static bool accept_switch(struct http1_session *self, const struct head *head) {
 }
 
 /* Called after an event, during which the owner may have closed the stream. */
-static void report_end_if_whole(struct http1_session *self, const struct http1_piece *piece,
+static void report_end_if_whole(struct http1_carrier *self, const struct http1_piece *piece,
                                 bool bytes_follow) {
     if (!self->reporting || self->wire.parser.state != HTTP1_DONE)
         return;
-    self->reusable = self->wire.parser.keep_alive && !bytes_follow && !sock_has_input(self->session.sock);
+    self->reusable = self->wire.parser.keep_alive && !bytes_follow && !sock_has_input(self->carrier.sock);
     wire_report_end(&self->wire, piece);
 }
 
 static size_t on_read(void *owner, struct slice input) {
-    struct http1_session *self = owner;
+    struct http1_carrier *self = owner;
     struct http1_parser *parser = &self->wire.parser;
     /* Bytes that come before the request has left cannot answer it. */
-    if (!self->reporting || parser->state == HTTP1_DONE || !sock_may_have_sent(self->session.sock)) {
+    if (!self->reporting || parser->state == HTTP1_DONE || !sock_may_have_sent(self->carrier.sock)) {
         fail(self, CAUSE_CLOSED, "bytes came that belong to no response");
         return input.length;
     }
@@ -134,19 +134,19 @@ static size_t on_read(void *owner, struct slice input) {
 }
 
 static size_t on_bulk(void *owner) {
-    struct http1_session *self = owner;
+    struct http1_carrier *self = owner;
     size_t length = self->reporting ? wire_splice(&self->wire) : 0;
     if (length)
         report_end_if_whole(self, NULL, false);
     return length;
 }
 
-static void close_now(struct http1_session *self);
+static void close_now(struct http1_carrier *self);
 
 static void on_end(void *owner, int error) {
-    struct http1_session *self = owner;
+    struct http1_carrier *self = owner;
     if (self->yielding) {
-        if (sock_tls(self->session.sock) && !error)
+        if (sock_tls(self->carrier.sock) && !error)
             deadline_set(&self->patience, 0); /* That may have been close_notify, with the FIN behind it. */
         else
             close_now(self);
@@ -158,13 +158,13 @@ static void on_end(void *owner, int error) {
             return;
     }
     fail(self, CAUSE_CLOSED,
-         error ? sock_error_text(self->session.sock, error) : "the connection was closed");
+         error ? sock_error_text(self->carrier.sock, error) : "the connection was closed");
 }
 
 /* After a send error, a response may still be there to read, so the failure is left to on_end(). */
 static void on_sent(void *owner) {
-    struct http1_session *self = owner;
-    struct sock *sock = self->session.sock;
+    struct http1_carrier *self = owner;
+    struct sock *sock = self->carrier.sock;
     if (self->closing)
         sock_close(sock);
     else if (sock_send_error(sock) && sock_input(sock) == INPUT_END_REPORTED)
@@ -174,27 +174,27 @@ static void on_sent(void *owner) {
 }
 
 static void on_closed(void *owner) {
-    struct http1_session *self = owner;
+    struct http1_carrier *self = owner;
     deadline_cancel(&self->patience);
-    self->session.events->on_closed(self->session.owner);
+    self->carrier.events->on_closed(self->carrier.owner);
     free(self);
 }
 
 static void lose_patience(struct deadline *deadline) {
-    struct http1_session *self = CONTAINER_OF(deadline, struct http1_session, patience);
+    struct http1_carrier *self = CONTAINER_OF(deadline, struct http1_carrier, patience);
     if (self->yielding)
         close_now(self);
-    else if (!deadline_await_reader(deadline, sock_quiet_ms(self->session.sock), FLUSH_PATIENCE_MS,
+    else if (!deadline_await_reader(deadline, sock_quiet_ms(self->carrier.sock), FLUSH_PATIENCE_MS,
                                     FLUSH_PATIENCE_MS))
-        sock_abort(self->session.sock);
+        sock_abort(self->carrier.sock);
 }
 
-static bool is_finished(const struct http1_session *self) {
+static bool is_finished(const struct http1_carrier *self) {
     return self->wire.sent_all && self->wire.parser.state == HTTP1_DONE;
 }
 
-static void close_now(struct http1_session *self) {
-    struct sock *sock = self->session.sock;
+static void close_now(struct http1_carrier *self) {
+    struct sock *sock = self->carrier.sock;
     self->yielding = false;
     if (self->wire.tunnel && !is_finished(self)) {
         sock_abort(sock);
@@ -209,33 +209,33 @@ static void close_now(struct http1_session *self) {
 /* The side that closes first holds the TIME_WAIT. On this side that ties up a local port for a minute, while
  * it costs the backend none. So a backend that has announced a close gets a moment to close first, unless
  * descriptors are scarce. */
-static bool should_yield(const struct http1_session *self) {
-    const struct sock *sock = self->session.sock;
+static bool should_yield(const struct http1_carrier *self) {
+    const struct sock *sock = self->carrier.sock;
     return is_finished(self) && !self->wire.parser.keep_alive && !self->wire.tunnel && !sock_unsent(sock) &&
            (sock_tls(sock) || !sock_input_has_ended(sock)) &&
            loop_admits_descriptor(sock_descriptor(sock) + sock_descriptor(sock) / 4);
 }
 
-static void close_session(struct session *session) {
-    struct http1_session *self = (struct http1_session *)session;
+static void close_carrier(struct carrier *carrier) {
+    struct http1_carrier *self = (struct http1_carrier *)carrier;
     self->closing = true;
     self->yielding = should_yield(self);
     if (self->yielding) {
-        sock_pause(session->sock, false);
-        deadline_set(&self->patience, sock_input_has_ended(session->sock) ? 0 : YIELD_MS);
+        sock_pause(carrier->sock, false);
+        deadline_set(&self->patience, sock_input_has_ended(carrier->sock) ? 0 : YIELD_MS);
     } else {
         close_now(self);
     }
 }
 
-struct session *http1_session_new(struct sock *sock, const struct session_events *events, void *owner) {
-    static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
+struct carrier *http1_carrier_new(struct sock *sock, const struct carrier_events *events, void *owner) {
+    static const struct carrier_ops ops = {.open_stream = open_stream, .close = close_carrier};
     static const struct sock_events sock_events = {
         .on_read = on_read, .on_bulk = on_bulk, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
-    struct http1_session *self = memory_new(1, sizeof *self);
-    self->session =
-        (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock, .stream_limit = 1};
+    struct http1_carrier *self = memory_new(1, sizeof *self);
+    self->carrier =
+        (struct carrier){.ops = &ops, .events = events, .owner = owner, .sock = sock, .stream_limit = 1};
     self->patience.on_expiry = lose_patience;
     sock_hand_over(sock, &sock_events, self);
-    return &self->session;
+    return &self->carrier;
 }

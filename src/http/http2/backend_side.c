@@ -1,12 +1,12 @@
-/* HTTP/2 toward a backend. The session has no room until the backend's settings have come. */
+/* HTTP/2 toward a backend. The carrier has no room until the backend's settings have come. */
 #include "base/deadline.h"
 #include "base/memory.h"
+#include "http/carrier.h"
 #include "http/http2/connection.h"
-#include "http/session.h"
 
-struct http2_session {
+struct http2_carrier {
     struct http2_connection connection;
-    struct session session;
+    struct carrier carrier;
     struct deadline silence;  /* Runs from a request until any byte comes. */
     struct deadline patience; /* Limits how long closed streams, or a goodbye, may take to be sent. */
     bool closed;              /* Its owner has closed it. */
@@ -25,9 +25,9 @@ static void send_head(struct stream *base, const struct head *head) {
         connection->session, NULL, list.items, list.count,
         http2_stream_start_body(stream, head->body != BODY_NONE, head->ends_later, &body), stream);
     if (stream->id < 0)
-        memory_check(NULL); /* on_change() retires a session before its ids run out. */
+        memory_check(NULL); /* on_change() retires a carrier before its ids run out. */
     field_list_free(&list);
-    struct deadline *silence = &((struct http2_session *)connection)->silence;
+    struct deadline *silence = &((struct http2_carrier *)connection)->silence;
     if (!deadline_is_set(silence))
         deadline_set(silence, SILENCE_MS);
     http2_flush_soon(connection);
@@ -46,41 +46,41 @@ static void on_head(struct http2_stream *stream, bool ended) {
         stream->stream.events->on_head(stream->stream.owner, head);
 }
 
-static void report_change(struct http2_session *self) {
+static void report_change(struct http2_carrier *self) {
     if (!self->closed)
-        self->session.events->on_change(self->session.owner);
+        self->carrier.events->on_change(self->carrier.owner);
 }
 
 static void on_change(struct http2_connection *connection) {
-    struct http2_session *self = (struct http2_session *)connection;
+    struct http2_carrier *self = (struct http2_carrier *)connection;
     nghttp2_session *session = connection->session;
-    self->session.streams = connection->stream_count;
+    self->carrier.streams = connection->stream_count;
     if (connection->stream_count > connection->owned_count && !deadline_is_set(&self->patience))
         deadline_set(&self->patience, UPLOAD_PATIENCE_MS);
     if (connection->has_settings) {
         uint32_t limit =
             nghttp2_session_get_remote_settings(session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
-        self->session.stream_limit = SMALLER(limit, HTTP2_STREAMS_MAX);
+        self->carrier.stream_limit = SMALLER(limit, HTTP2_STREAMS_MAX);
     }
     if (!nghttp2_session_check_request_allowed(session) ||
         nghttp2_session_get_next_stream_id(session) > INT32_MAX / 2)
-        self->session.retired = "the backend sent GOAWAY";
+        self->carrier.retired = "the backend sent GOAWAY";
     report_change(self);
 }
 
 static void on_finished(struct http2_connection *connection, const struct failure *failure) {
-    struct http2_session *self = (struct http2_session *)connection;
-    self->session.retired = connection->has_settings ? failure->detail : "the backend does not speak HTTP/2";
+    struct http2_carrier *self = (struct http2_carrier *)connection;
+    self->carrier.retired = connection->has_settings ? failure->detail : "the backend does not speak HTTP/2";
     report_change(self); /* First, so that the retries of its streams do not come back to it. */
     http2_fail_streams(connection, failure);
-    self->session.streams = 0;
+    self->carrier.streams = 0;
     report_change(self);
     if (self->closed)
-        sock_shutdown(self->session.sock);
+        sock_shutdown(self->carrier.sock);
 }
 
 static size_t on_read(void *owner, struct slice input) {
-    deadline_cancel(&((struct http2_session *)owner)->silence);
+    deadline_cancel(&((struct http2_carrier *)owner)->silence);
     http2_receive(owner, input);
     return input.length;
 }
@@ -105,19 +105,19 @@ static void on_sent(void *owner) {
 }
 
 static void on_closed(void *owner) {
-    struct http2_session *self = owner;
+    struct http2_carrier *self = owner;
     deadline_cancel(&self->silence);
     deadline_cancel(&self->patience);
-    self->session.events->on_closed(self->session.owner);
+    self->carrier.events->on_closed(self->carrier.owner);
     http2_connection_free(&self->connection);
     free(self);
 }
 
-static struct stream *open_stream(struct session *session) {
+static struct stream *open_stream(struct carrier *carrier) {
     struct http2_stream *stream =
-        http2_stream_new(&CONTAINER_OF(session, struct http2_session, session)->connection);
+        http2_stream_new(&CONTAINER_OF(carrier, struct http2_carrier, carrier)->connection);
     http2_stream_lend(stream);
-    session->streams++;
+    carrier->streams++;
     return &stream->stream;
 }
 
@@ -125,13 +125,13 @@ static struct stream *open_stream(struct session *session) {
  * backend may only be slow. A PING would tell which, but gRPC servers close connections that ping too often.
  */
 static void on_silence(struct deadline *deadline) {
-    struct http2_session *self = CONTAINER_OF(deadline, struct http2_session, silence);
-    self->session.retired = "the connection went silent";
+    struct http2_carrier *self = CONTAINER_OF(deadline, struct http2_carrier, silence);
+    self->carrier.retired = "the connection went silent";
     report_change(self);
 }
 
 static void lose_patience(struct deadline *deadline) {
-    struct http2_session *self = CONTAINER_OF(deadline, struct http2_session, patience);
+    struct http2_carrier *self = CONTAINER_OF(deadline, struct http2_carrier, patience);
     struct http2_connection *connection = &self->connection;
     struct sock *sock = connection->sock;
     if (self->closed) {
@@ -146,27 +146,27 @@ static void lose_patience(struct deadline *deadline) {
     }
 }
 
-static void close_session(struct session *session) {
-    struct http2_session *self = CONTAINER_OF(session, struct http2_session, session);
+static void close_carrier(struct carrier *carrier) {
+    struct http2_carrier *self = CONTAINER_OF(carrier, struct http2_carrier, carrier);
     self->closed = true;
     deadline_set(&self->patience, GOODBYE_PATIENCE_MS);
     if (self->connection.finished)
-        sock_shutdown(session->sock);
+        sock_shutdown(carrier->sock);
     else
         http2_say_goodbye(&self->connection);
 }
 
-struct session *http2_session_new(struct sock *sock, const struct session_events *events, void *owner) {
-    static const struct session_ops ops = {.open_stream = open_stream, .close = close_session};
+struct carrier *http2_carrier_new(struct sock *sock, const struct carrier_events *events, void *owner) {
+    static const struct carrier_ops ops = {.open_stream = open_stream, .close = close_carrier};
     static const struct sock_events sock_events = {
         .on_read = on_read, .on_end = on_end, .on_sent = on_sent, .on_closed = on_closed};
     static const struct http2_side side = {on_head, on_change, on_finished, send_head, .faces_client = false};
 
-    struct http2_session *self = memory_new(1, sizeof *self);
-    self->session = (struct session){.ops = &ops, .events = events, .owner = owner, .sock = sock};
+    struct http2_carrier *self = memory_new(1, sizeof *self);
+    self->carrier = (struct carrier){.ops = &ops, .events = events, .owner = owner, .sock = sock};
     self->silence.on_expiry = on_silence;
     self->patience.on_expiry = lose_patience;
     http2_connection_open(&self->connection, &side, sock);
     sock_hand_over(sock, &sock_events, self);
-    return &self->session;
+    return &self->carrier;
 }
