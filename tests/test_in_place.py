@@ -218,6 +218,20 @@ def test_listeners_come_and_go_as_in_a_reload(lab, io):
     assert not kept.exists()
 
 
+def test_relative_paths_keep_their_meaning(lab):
+    (lab.folder / "ringway").symlink_to(PROGRAM)
+    proxy = lab.prepare({"pools": {"web": lab.pool([lab.backend()])}})
+    proxy.config["listen"].append("unix:own.sock")
+    proxy.write_config()
+    proxy.launch(wrapper=["env", "-C", lab.folder, "sh", "-c", 'exec ./ringway run "${2##*/}"'])
+    made = (lab.folder / "own.sock").stat()
+    for _ in range(2):
+        assert proxy.upgrade().wait(PATIENCE_SECONDS) == 0
+        assert os.path.samestat((lab.folder / "own.sock").stat(), made)
+    proxy.stop()
+    assert not (lab.folder / "own.sock").exists()
+
+
 def test_the_old_process_keeps_no_port_from_a_fresh_start(lab, io):
     proxy = start(lab, [lab.backend(echo_tunnel)])
     tunnel = open_tunnel(proxy.client())

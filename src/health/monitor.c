@@ -287,11 +287,8 @@ bool monitor_review_traffic(struct monitor *monitor) {
 
 /* ---- Upgrades. Both processes read the same clock. ---- */
 
-/* NULL unless it is ejected. A trial that is under way begins again. */
-static json_t *ejection_record(const struct backend *backend) {
-    const struct outlier_record *outlier = &backend->outlier;
-    if (!backend_is_ejected(backend))
-        return NULL;
+/* A trial that is under way begins again. */
+static json_t *ejection_record(const struct outlier_record *outlier) {
     return json_pack("{so sb so si sf}", "reason", text_json(outlier->reason), "is_silent",
                      outlier->is_silent, "until_ms", count_json(outlier->until_ms), "strikes",
                      outlier->strikes, "key_share", outlier->key_share);
@@ -312,13 +309,22 @@ static void ejection_restore(struct backend *backend, const json_t *record) {
 
 json_t *monitor_record(const struct backend *backend) {
     const struct tracker *tracker = backend->tracker;
-    return json_pack("{so sb sb sb so sb sb sb sf sf so sI so*}", "address",
-                     text_json(tracker->entry->endpoint->address), "healthy", backend->healthy, "untested",
-                     tracker->untested, "timed_out", tracker->timed_out, "reason", text_json(backend->reason),
-                     "draining", backend->draining, "drained_by_admin", backend->drained_by_admin,
-                     "keeps_sessions", backend->keeps_sessions, "from", tracker->from, "to", tracker->to,
-                     "stepped_ms", count_json(tracker->stepped_ms), "cache_epoch",
-                     (json_int_t)backend->cache_epoch, "ejection", ejection_record(backend));
+    json_t *record = json_object();
+    json_object_set_new(record, "address", text_json(tracker->entry->endpoint->address));
+    json_object_set_new(record, "healthy", json_boolean(backend->healthy));
+    json_object_set_new(record, "untested", json_boolean(tracker->untested));
+    json_object_set_new(record, "timed_out", json_boolean(tracker->timed_out));
+    json_object_set_new(record, "reason", text_json(backend->reason));
+    json_object_set_new(record, "draining", json_boolean(backend->draining));
+    json_object_set_new(record, "drained_by_admin", json_boolean(backend->drained_by_admin));
+    json_object_set_new(record, "keeps_sessions", json_boolean(backend->keeps_sessions));
+    json_object_set_new(record, "cache_epoch", json_integer((json_int_t)backend->cache_epoch));
+    json_object_set_new(record, "from", json_real(tracker->from));
+    json_object_set_new(record, "to", json_real(tracker->to));
+    json_object_set_new(record, "stepped_ms", count_json(tracker->stepped_ms));
+    if (backend_is_ejected(backend))
+        json_object_set_new(record, "ejection", ejection_record(&backend->outlier));
+    return record;
 }
 
 /* One that has another address now is treated as in a reload. */

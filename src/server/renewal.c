@@ -15,9 +15,8 @@ enum {
 struct renewable {
     const struct listener_config *listener;
     const struct pool_config *pool;
-    struct tls_context
-        *context;         /* A listener's own. For a pool, the one that it has yet to be given, or NULL. */
-    uint64_t tried, seen; /* Digests of its files: at the last load, good or bad, and at the last look. */
+    struct tls_context *context; /* A listener's own; or a pool's next one, if any. */
+    uint64_t tried, seen;        /* Digests of its files at the last load, and at the last look. */
 };
 
 static struct {

@@ -25,6 +25,7 @@ static struct {
         CLOSED, /* The workers have ended, but a signal may still come in the loop's last turn. */
     } state;
     bool was_ordered;
+    bool is_done; /* The last check found nothing to wait for. */
     uint64_t ordered_ms, upgraded_ms;
     struct deadline next_check;
 } self;
@@ -74,16 +75,22 @@ static void abort_clients(void) {
     upgrade_abort();
 }
 
+static void enforce_timeout(void) {
+    if (!time_left_ms())
+        abort_clients();
+    else if (time_left_ms() <= UINT64_C(2) * DRAIN_IDLE_MS)
+        hurry();
+}
+
 /* In a shutdown the admin listener stays to the end, for /readyz. After an upgrade it closes at once. */
 static bool is_accepting(void) {
     bool admin_accepts = upgrade_successor() && !admin_listener_hand_over();
     return admin_accepts || workers_are_accepting();
 }
 
-/* An answer that was just given is sent only when the loop settles. */
-static bool owes_admin_answers(void) {
-    return upgrade_successor() &&
-           (upgrade_finish() || (admin_listener_has_clients() && self.state != ABORTED));
+static bool has_clients(void) {
+    bool awaits_admin = upgrade_successor() && self.state != ABORTED;
+    return workers_totals().connections || (awaits_admin && admin_listener_has_clients());
 }
 
 /* Returns whether none is under way. */
@@ -92,17 +99,20 @@ static bool stop_changes(void) {
     return renewal_is_over && reload_is_over && upgrade_is_over && !publisher_is_busy();
 }
 
+/* It takes two checks in a row to close, so that the last answers of the admin API are sent in between. */
 static void check(struct deadline *deadline) {
-    bool accepts = is_accepting(), is_at_rest = stop_changes();
-    if (!accepts && !owes_admin_answers() && is_at_rest && !workers_totals().connections) {
+    bool accepts = is_accepting(), was_done = self.is_done;
+    if (!accepts && upgrade_successor())
+        upgrade_finish();
+    self.is_done = stop_changes() && !accepts && !has_clients();
+    if (self.is_done && was_done) {
         close_control();
         return;
     }
-    if (!time_left_ms())
-        abort_clients();
-    else if (time_left_ms() <= UINT64_C(2) * DRAIN_IDLE_MS)
-        hurry();
-    deadline_set(deadline, self.state == DRAINING_PATIENTLY && !accepts ? PATIENT_CHECK_MS : CHECK_MS);
+    if (!self.is_done)
+        enforce_timeout();
+    bool is_patient = self.state == DRAINING_PATIENTLY && !accepts && !self.is_done;
+    deadline_set(deadline, is_patient ? PATIENT_CHECK_MS : CHECK_MS);
 }
 
 static void begin(void) {

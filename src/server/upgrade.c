@@ -98,10 +98,8 @@ void upgrade_request(struct change_request *request) {
     deadline_set(&self.next_try, 0);
 }
 
-bool upgrade_finish(void) {
-    bool is_awaited = !list_is_empty(&self.requests);
+void upgrade_finish(void) {
     answer_change_requests(&self.requests, NULL);
-    return is_awaited;
 }
 
 bool upgrade_stop(void) {

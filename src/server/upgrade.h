@@ -8,8 +8,8 @@
 void upgrade_open(const char *config_path, void (*on_ready)(void));
 /* `request` may be NULL. */
 void upgrade_request(struct change_request *request);
-/* Call it once only the successor accepts clients. Returns whether that has answered a request. */
-bool upgrade_finish(void);
+/* Only the successor accepts clients now, so the request can be answered. */
+void upgrade_finish(void);
 /* Refuses upgrades from now on, and ends a successor that is not ready. Returns whether none is starting. */
 bool upgrade_stop(void);
 /* Kills a successor that upgrade_stop() has not ended. */

@@ -226,7 +226,7 @@ def test_an_upgrade_keeps_the_addresses_that_the_last_answer_left_out(lab, dns):
     dns.restart(lambda: dns.hosts.update({"a.test": ["127.0.0.4", "127.0.0.5"]}))
     for _ in range(2):
         proxy.upgrade().wait(PATIENCE_SECONDS)
-        assert set(proxy.members()) == {left_out.address, kept.address, new.address, listed}
+        wait_for_names(proxy, left_out.address, kept.address, new.address, listed)
 
 
 def test_an_upgrade_keeps_the_records_that_a_sample_left_out_unless_the_service_is_another(lab, dns):

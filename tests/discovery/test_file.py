@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import to_toml, wait_until
+from harness import PATIENCE_SECONDS, to_toml, wait_until
 
 from .scenario import (KEYS, UNPROBED, check_life_cycle, flawless_traffic, follow, source, wait_for_backends,
                        wait_for_names, wait_for_source)
@@ -171,3 +171,16 @@ def test_a_weight_that_the_placement_does_not_take_is_skipped(lab, file):
     proxy = follow(lab, file.options, pool={"algorithm": "nginx"})
     wait_for_source(proxy, "ok", "skipped b: ")
     assert list(proxy.members()) == ["a"]
+
+
+def test_an_upgrade_keeps_all_that_the_list_said(lab, file):
+    def summary():
+        return {name: (each["state"], each["weight"]) for name, each in proxy.members().items()}
+
+    a, b, c, d = lab.backends(4)
+    file.write([a, b.member(weight=3), c.member(drain=True), d.member(backup=True)])
+    proxy = follow(lab, file.options, pool={"ramp": "0s"})
+    placed, before = wait_for_backends(proxy, a, b), summary()
+    file.kill()
+    proxy.upgrade().wait(PATIENCE_SECONDS)
+    assert summary() == before and proxy.placement(KEYS) == placed
