@@ -169,7 +169,7 @@ def download_backend(load: Load) -> Callable[[Call], Awaitable[None]]:
     async def answer(call: Call) -> None:
         call.writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n")
         pieces = 0
-        while not load.is_over:
+        while not load.is_over and not call.writer.is_closing():
             call.writer.write(PIECE)
             pieces += 1
             await asyncio.sleep(0.01)
