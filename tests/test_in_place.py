@@ -268,6 +268,21 @@ def test_the_old_process_finishes_an_admin_request(lab):
     assert old.wait(PATIENCE_SECONDS) == 0
 
 
+def test_two_processes_keep_their_lines_whole_in_a_full_pipe(lab):
+    os.mkfifo(lab.folder / "pipe")
+    pipe = lab.cleanup.enter_context(open(lab.folder / "pipe", "r+b", buffering=0))
+    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+    backend = lab.backend(echo_tunnel)
+    proxy = start(lab, [backend], access_log=lab.folder / "pipe")
+    open_tunnel(proxy.client())  # It keeps the old process.
+    backend.handler = echo
+    proxy.placement(KEYS)
+    upgrade(proxy)
+    proxy.placement(KEYS)
+    lines = Background(lambda: [pipe.readline() for _ in 2 * KEYS]).result()
+    assert all(json.loads(line)["status"] == 200 for line in lines)
+
+
 def test_no_descriptor_piles_up(lab):
     proxy = start(lab, [lab.backend()], {"health": False}, access_log="stdout")
     counts = []

@@ -1,6 +1,7 @@
 #include "base/writer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sys/stat.h>
@@ -31,10 +32,19 @@ static void count_dropped(struct writer *writer, struct slice lines) {
         writer->dropped++;
 }
 
+/* In an upgrade two processes write at once. A file keeps each write whole, but a pipe only a small one. */
+static size_t whole_length(int fd, struct slice lines) {
+    struct stat file;
+    if (lines.length <= PIPE_BUF || (fstat(fd, &file) == 0 && S_ISREG(file.st_mode)))
+        return lines.length;
+    const char *last_end = memrchr(lines.data, '\n', PIPE_BUF);
+    return last_end ? (size_t)(last_end + 1 - lines.data) : PIPE_BUF;
+}
+
 /* Returns what could not be written. It gives up on a stalled reader once there is a new file. */
 static struct slice write_all(struct writer *writer, struct slice text) {
     while (text.length) {
-        ssize_t written = write(writer->fd, text.data, text.length);
+        ssize_t written = write(writer->fd, text.data, whole_length(writer->fd, text));
         if (written > 0) {
             writer->torn = text.data[written - 1] != '\n';
             text = slice_after(text, (size_t)written);
