@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 TOP = Path(__file__).resolve().parents[2]
+os.environ["PATH"] += f":/usr/sbin:{TOP}/.deps/bin"  # Where the peers are.
 PROGRAMS = TOP / "build-bench" / "bench"
 
 # Clients connect from 127.0.0.1, so the ports that they leave in TIME_WAIT never stop a bind here.
