@@ -4,9 +4,11 @@
 
 #include <math.h>
 
+/* Ramp positions are grouped into steps. */
 enum { STEPS = 256, STEP = RAMP_END / STEPS };
 
-/* Ramps are hurried to a little below the limit, since a ring's shares are not exact. */
+/* Multiples of a backend's fair share. Past the limit, slow starts jump ahead until the overload is down to
+ * the aim, which is lower since a ring's shares are not exact. */
 static const double OVERLOAD_LIMIT = 2, OVERLOAD_AIM = 1.8;
 
 /* Steps from `from` up to `to`. */
@@ -14,13 +16,13 @@ struct span {
     unsigned from, to;
 };
 
-/* Who serves each step. Backups are left out. */
+/* The total weight of the backends in good standing that serve each step. Backups serve none. */
 struct coverage {
     double weights[STEPS]; /* 0 where nobody does. Those keys go to any backend that is fit. */
     double fit_weight, backup_weight;
 };
 
-/* The steps at which the roster's weights of that lag apply. */
+/* A band is the steps at which the weights of one lag apply: see roster_lag(). */
 static struct span band_of(const struct roster *roster, size_t lag) {
     return (struct span){lag ? roster->earlier[lag - 1].from / STEP : 0,
                          lag < roster->earlier_count ? roster->earlier[lag].from / STEP : STEPS};
@@ -66,7 +68,8 @@ void load_shares_update(const struct roster *roster) {
     struct coverage coverage;
     measure(roster, &coverage);
     double even = inverse(coverage.fit_weight);
-    double served[STEPS + 1] = {0}, unserved = 0; /* The shares of a unit of weight, the first summed up. */
+    /* What one unit of weight gets: from serving all steps before each, and from those that nobody serves. */
+    double served[STEPS + 1] = {0}, unserved = 0;
     for (unsigned step = 0; step < STEPS; step++) {
         served[step + 1] = served[step] + inverse(coverage.weights[step]) / STEPS;
         unserved += coverage.weights[step] > 0 ? 0 : even / STEPS;
@@ -87,8 +90,8 @@ void load_shares_update(const struct roster *roster) {
 unsigned load_shares_least_ramp(const struct roster *roster) {
     struct coverage coverage;
     measure(roster, &coverage);
-    double excess[STEPS],
-        overload = 1; /* Of a backend that serves every step, as a multiple of its fair share. */
+    /* The load of a backend that serves every step, as a multiple of its fair share. */
+    double overload = 1, excess[STEPS];
     for (unsigned step = 0; step < STEPS; step++) {
         excess[step] = fmax(coverage.fit_weight * inverse(coverage.weights[step]) - 1, 0) / STEPS;
         overload += excess[step];

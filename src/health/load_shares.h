@@ -1,4 +1,4 @@
-/* Each backend's fair part of its pool's load, which its bound follows. */
+/* Each backend's fair share of its pool's load, from which its load bound is computed. */
 #pragma once
 
 #include "pool/roster.h"

@@ -1,13 +1,13 @@
-/* Suspicion is raised easily, since it costs a sound backend little. The outcomes so far are then forgotten,
- * so that an ejection rests on fresh ones: neither on the bad luck that drew the suspicion, nor on what the
- * peers did before an outage reached them. */
+/* A backend becomes a suspect easily, since that costs a sound one little. The outcomes so far are then
+ * forgotten, so that an ejection rests on fresh ones: neither on the bad luck that drew the suspicion, nor on
+ * what its peers, the pool's other backends, did before an outage reached them. */
 #include "health/outliers.h"
 
 #include <math.h>
 #include <stdio.h>
 
 enum {
-    /* Counts of keys. */
+    /* Counts of keys, or more exactly of the buckets in pool/evidence.h. */
     KEYS_TO_SUSPECT = 3,
     KEYS_TO_JUDGE = 5,
     KEYS_TO_FAIL_TRIAL = 2,
@@ -24,20 +24,21 @@ enum {
     TRIAL_SAMPLES = 2,
     SAMPLE_EVERY_MS = 1000, /* When the samples are used up. */
 
-    SILENT_HEARING_MS = 1500, /* The least time between a suspicion of silence and an ejection. */
-    LONG_HEARING_MS = 3000,   /* The same where the evidence is thin, and for a trial. */
+    SILENT_HEARING_MS = 1500, /* The least time that a backend is suspect before it is ejected as silent. */
+    LONG_HEARING_MS = 3000,   /* The least time to judge a suspect or a trial on thin evidence. */
     LONGEST_HEARING_MS = 30000,
     MEMORY_MS = 60000,
     LATE_ANSWER_MEMORY_MS = 600000,
     OUTAGE_MEMORY_MS = 5000,
 };
 
-/* How far a backend's part of bad keys must be above its peers'. */
+/* How far a backend's fraction of bad keys must be above its peers'. */
 static const double LEAST_EXCESS = 0.2;
 static const double RARE_BY_CHANCE = 0.005;
 
 /* ---- Weighing the evidence ---- */
 
+/* How many keys were bad, out of how many. */
 struct part {
     double bad, all;
 };
@@ -52,8 +53,8 @@ struct peers {
     struct tally tally;
     size_t count;
     size_t members, out; /* All that are not draining, and those of them that are down or ejected. */
-    size_t suspects, open_hearings; /* The second leaves out suspects that are convicted. */
-    bool are_forgotten;             /* Their outcomes, during this review. */
+    size_t suspects, open_hearings; /* All suspects, and those that are not convicted yet. */
+    bool are_forgotten;             /* This review has already cleared their outcomes. */
 };
 
 static double count_of(uint64_t buckets) {
@@ -117,7 +118,7 @@ static struct peers gather_peers(const struct roster *roster) {
     return peers;
 }
 
-/* One backend before its peers. */
+/* One review of one backend against its peers. */
 struct hearing {
     struct outliers *outliers;
     struct backend *backend;
@@ -131,7 +132,7 @@ static bool fails_keys(const struct hearing *hearing, double keys, double least_
            surprise(hearing->own.failing, hearing->others.failing) >= least_surprise;
 }
 
-/* One key may be poison, but two that fail again and again, with none that works, point to the backend. */
+/* One key may fail anywhere, but two that keep failing, with none that works, point to the backend. */
 static bool fails_everything(const struct hearing *hearing, unsigned failures) {
     struct part own = hearing->own.failing;
     return own.bad >= 2 && own.bad == own.all && hearing->backend->evidence.failures >= failures &&
@@ -147,16 +148,17 @@ static bool peer_answered_later(const struct hearing *hearing) {
     return false;
 }
 
-/* Where most requests are late on the peers too, it takes more keys, and what counts is that the peers answer
- * in the end. */
+/* Whether the backend leaves far more keys unanswered than its peers are late with. In a slow pool they are
+ * late with most, so from KEYS_IN_SLOW_POOL on, only the keys that they have still not answered count. */
 static bool ignores_keys(const struct hearing *hearing, double keys, double least_surprise) {
     struct part own = {hearing->own.ignored, hearing->own.ignored};
     struct part peers = own.all >= KEYS_IN_SLOW_POOL ? hearing->others.waiting : hearing->others.late;
     return own.all >= keys && surprise(own, peers) >= least_surprise && peer_answered_later(hearing);
 }
 
-/* A few clients that each wait for their answer soon all wait on a frozen backend, and its peers then have
- * nothing to show. But requests that were merely slow would have been spread over the pool. */
+/* A few clients that each send one request at a time soon all wait on a frozen backend, and its peers then
+ * have no traffic to compare. The sign is that all late requests are on one backend: merely slow ones would
+ * be spread over the pool. */
 static bool holds_all_who_wait(const struct hearing *hearing) {
     uint64_t answered_late_ms = hearing->outliers->pool->answered_late_ms;
     if (hearing->own.ignored < KEYS_TO_SUSPECT || hearing->others.late.bad > 0 ||
@@ -218,7 +220,8 @@ static void eject(const struct hearing *hearing) {
     change(hearing, STANDING_EJECTED, 0, news);
 }
 
-/* If no safe request has come for its samples, the pool may have none, and any will have to do. */
+/* Once a second, allows one more sample if all are used up. If some are unused, the pool may get no requests
+ * that are safe to repeat, so from then on any request may be a sample. */
 static void replenish_samples(const struct hearing *hearing) {
     struct backend *backend = hearing->backend;
     if (hearing->now_ms < backend->outlier.sampled_ms + SAMPLE_EVERY_MS)
@@ -276,7 +279,7 @@ static bool has_recovered(const struct hearing *hearing) {
                                     : own.all > 0 && own.bad == 0 && hearing->lasted_ms >= LONG_HEARING_MS;
 }
 
-/* A few requests whose clients soon gave up do not show that it is silent now. */
+/* A few requests whose clients soon gave up do not show that the backend is silent now. */
 static bool is_still_silent(const struct hearing *hearing) {
     const struct backend *backend = hearing->backend;
     return backend->outlier.is_silent && hearing->lasted_ms >= SILENT_HEARING_MS &&

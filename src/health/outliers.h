@@ -9,7 +9,7 @@
 
 enum { OUTLIERS_REVIEW_MS = 50 };
 
-/* Set the first four and zero the rest. */
+/* Set the first four fields and zero the rest. */
 struct outliers {
     struct pool *pool;
     const struct roster *roster;

@@ -14,7 +14,7 @@ struct acceptor {
     int fd;
     enum { ACCEPTOR_RUNNING, ACCEPTOR_STOPPING, ACCEPTOR_RESTING } state;
     bool closing;
-    struct deadline rest; /* After an error, such as running out of descriptors. */
+    struct deadline rest; /* Ends the pause after an error, such as running out of descriptors. */
     void *driver_state;
 };
 

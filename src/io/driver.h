@@ -1,4 +1,4 @@
-/* Between the loop and sock layers and the two drivers under them. Private to io/. */
+/* What the loop, socks and acceptors share with the two drivers, uring.c and libuv.c. Private to io/. */
 #pragma once
 
 #include "io/acceptor.h"
@@ -28,7 +28,7 @@ struct sock {
     bool reoffer : 1;     /* Offer the held input again. */
     bool report_sent : 1; /* Call `on_sent` if the queue is empty. */
 
-    /* The last read suggests how to do the next. */
+    /* What the last read was like, which decides whether to splice next, and how much to read. */
     bool last_read_large : 1, last_read_full : 1, last_read_spliced : 1;
 };
 

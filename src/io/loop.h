@@ -29,9 +29,10 @@ void loop_stop(void);
 void loop_close(void);
 
 uv_loop_t *loop_uv(void);
-/* Descriptors are given out lowest first, so one past the ceiling means that few are left. */
+/* Whether `fd` is below the ceiling. The kernel gives out the lowest free descriptor, so a higher one means
+ * that few are left. */
 bool loop_admits_descriptor(int fd);
-/* Whether it would admit a new one now. */
+/* Whether a descriptor that was opened now would be below the ceiling. */
 bool loop_has_spare_descriptor(void);
 
 /* Runs the task when the loop settles: once, however often it is deferred before then. */

@@ -12,7 +12,7 @@ static _Thread_local int ends[2];
 int pipe_open(void) {
     if (pipe2(ends, O_NONBLOCK | O_CLOEXEC) != 0)
         return errno;
-    fcntl(ends[READ_END], F_SETPIPE_SZ, 512 * KIB); /* A smaller one only takes more calls. */
+    fcntl(ends[READ_END], F_SETPIPE_SZ, 512 * KIB); /* If this fails, splicing just takes more calls. */
     return 0;
 }
 

@@ -13,5 +13,5 @@ void pipe_close(void);
 /* Both return a count of bytes, or -1 with errno set. */
 ssize_t pipe_fill(int socket, size_t limit);
 ssize_t pipe_drain(int socket, size_t length);
-/* Takes the bytes that a socket had no room for. */
+/* Moves into the buffer the bytes that pipe_drain() left, because the socket had no room. */
 void pipe_empty_into(struct buffer *buffer, size_t length);

@@ -1,4 +1,4 @@
-/* A connected stream socket, plain or TLS, on either driver.
+/* A connected stream socket, plain or TLS, on io_uring or libuv. Its owner is whoever gets its events.
  *
  * Events come only from the loop, never from inside a call made here, so a handler may do anything to any
  * sock. Writes are queued, and leave in one send when the loop settles. An idle sock holds no buffer. */
@@ -16,8 +16,8 @@ struct sock_events {
     /* Offers input, which is valid during the call, and returns how much was used. The rest is offered again
      * at once if some was used, and otherwise when more has come behind it or the sock is resumed. */
     size_t (*on_read)(void *owner, struct slice input);
-    /* Optional. Much input seems to be waiting, which the owner may move with sock_splice() instead of being
-     * offered it. Returns how much it moved. */
+    /* Optional. Much input seems to be waiting in the kernel, and the owner may move it with sock_splice()
+     * instead of reading it. Returns how much it moved. */
     size_t (*on_bulk)(void *owner);
     /* No more input will come, and what came has been offered. `error` is 0 after an orderly close. */
     void (*on_end)(void *owner, int error);
@@ -74,20 +74,20 @@ void sock_pause(struct sock *sock, bool paused);
 /* Has `on_end` reported once more, if it already was. */
 void sock_repeat_end(struct sock *sock);
 
-/* The queue, for the caller to append to now. */
+/* The output queue. Append to it at once, and do not keep the pointer. */
 struct buffer *sock_queue(struct sock *sock);
 void sock_write(struct sock *sock, struct slice bytes);
 /* Writes up to `limit` bytes of a sock's input to a plain sock without copying them, and returns how many. */
 size_t sock_splice(struct sock *from, struct sock *to, size_t limit);
-/* Whether it keeps input that the owner has not used. */
+/* Whether the sock keeps input that its owner has not used. */
 bool sock_holds_input(const struct sock *sock);
 /* Whether the last read left input in the kernel. */
 bool sock_has_input(const struct sock *sock);
 enum peer_state { PEER_OPEN, PEER_HALF_CLOSED, PEER_RESET };
-/* For a sock that is paused or past its end, and so would not be told. */
+/* Asks the kernel, since a sock that is paused, or whose input has ended, may get no event for a close. */
 enum peer_state sock_peer_state(const struct sock *sock);
-/* These two have the sock fail once its peer's host has answered nothing for `limit_ms`. The first covers an
- * idle connection. The second covers data in transit, and must be called every third of that time. */
+/* These two make the sock fail once its peer's host has answered nothing for `limit_ms`. TCP keep-alive
+ * covers an idle connection. The second covers data in transit, and must be called every `limit_ms` / 3. */
 void sock_keep_alive(const struct sock *sock, uint64_t limit_ms);
 void sock_limit_retransmission(const struct sock *sock, uint64_t limit_ms);
 /* Closes the sending side once the queue is empty. `on_sent` follows. */
@@ -107,7 +107,7 @@ uint32_t sock_quiet_ms(const struct sock *sock);
 /* Describes an error that an event reported. */
 const char *sock_error_text(const struct sock *sock, int error);
 
-/* Drops what is unsent. */
+/* Unsent output is dropped. */
 void sock_close(struct sock *sock);
 /* Closes with a reset, which the peer cannot take for the end of a message. */
 void sock_abort(struct sock *sock);

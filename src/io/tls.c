@@ -10,7 +10,7 @@
 enum {
     RECORD_SIZE = 16 * KIB,
     RECORD_OVERHEAD = 64,
-    /* Of alerts and key updates, which a peer could provoke for ever without reading them. */
+    /* Limits the alerts and key updates that we queue: a peer could provoke them for ever and never read. */
     PROVOKED_OUTPUT_MAX = 4 * KIB
 };
 
@@ -100,7 +100,7 @@ struct tls *tls_connect(struct tls_context *context, const char *name, enum prot
 }
 
 void tls_free(struct tls *tls) {
-    /* Or OpenSSL would revoke the session's ticket. */
+    /* Without this, OpenSSL would mark the TLS session as not resumable. */
     SSL_set_shutdown(tls->ssl, SSL_SENT_SHUTDOWN);
     SSL_free(tls->ssl);
     tls_context_release(tls->context);
@@ -170,8 +170,8 @@ static struct client_identity *read_identity(const X509 *certificate) {
     return identity;
 }
 
-/* The context was needed to choose a certificate. OpenSSL holds that one and the default, and the others need
- * not outlive the next reload. */
+/* Releases the context, which was needed only to choose a certificate. OpenSSL holds the chosen one and the
+ * default, so a long connection does not keep all the others in memory after a reload. */
 static void become_established(struct tls *tls) {
     tls->established = true;
     tls->version = SSL_get_version(tls->ssl);
@@ -204,7 +204,8 @@ enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, siz
         tls->error = "the peer floods the connection with handshake messages";
         status = TLS_FAILED;
     }
-    /* Data shows it too, since OpenSSL counts a later key update that has come in part as a handshake. */
+    /* Decrypted data also proves that the handshake is done. SSL_is_init_finished() is false again while a
+     * later key update has only partly arrived. */
     if (!tls->established && (*length || SSL_is_init_finished(tls->ssl)))
         become_established(tls);
     *input = tls->input;

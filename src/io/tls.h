@@ -1,4 +1,4 @@
-/* TLS on one connection, as a transformation of bytes. A sock moves them. */
+/* TLS on one connection. It only encrypts and decrypts bytes: the sock does the I/O. */
 #pragma once
 
 #include "tls/context.h"
@@ -6,7 +6,7 @@
 struct tls;
 struct tls_ticket; /* Lets a later connection to the same server skip most of the handshake. */
 
-/* From a certificate that was verified. A plain value of `size` bytes, which may be copied. */
+/* Who a verified client certificate names. A plain value of `size` bytes, which may be copied. */
 struct client_identity {
     size_t size;
     char fingerprint[65]; /* SHA-256, in hexadecimal. */
@@ -30,24 +30,25 @@ void tls_free(struct tls *tls);
 bool tls_is_connecting(const struct tls *tls);
 /* Such as "TLSv1.3". Static text, or NULL during the handshake. */
 const char *tls_version(const struct tls *tls);
-/* What a client has proved, or NULL. It lives as long as `tls`. */
+/* NULL unless the client sent a certificate. It lives as long as `tls`. */
 const struct client_identity *tls_client_identity(const struct tls *tls);
 bool tls_agreed_on_http2(const struct tls *tls);
 /* Replaces `*ticket` if the server has issued a new one. */
 void tls_save_ticket(struct tls *tls, struct tls_ticket **ticket);
 void tls_ticket_free(struct tls_ticket *ticket);
 
-/* Uses up `*input` as far as the `*length` bytes at `out` allow, and sets `*length` to how many it wrote. */
+/* Decrypts into `out`, which has room for `*length` bytes, and sets `*length` to how many it wrote. `*input`
+ * is left with what was not used. */
 enum tls_status tls_decrypt(struct tls *tls, struct slice *input, char *out, size_t *length);
 /* Whether it holds input that is not decrypted yet. */
 bool tls_has_input(const struct tls *tls);
 /* Why it failed, as static text. */
 const char *tls_error_text(const struct tls *tls);
 
-/* Adds both to the output, in separate records. Returns false if the connection has failed. */
+/* Adds both slices to the output, in separate records. Returns false if the connection has failed. */
 bool tls_encrypt(struct tls *tls, struct slice first, struct slice second);
 /* Adds the closing alert to the output. */
 void tls_shutdown(struct tls *tls);
-/* The output also has what tls_decrypt() answers, such as the handshake. */
+/* The output's length. tls_decrypt() adds to the output too, as in a handshake. */
 size_t tls_unsent(const struct tls *tls);
 struct buffer tls_take_output(struct tls *tls);

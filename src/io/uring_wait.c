@@ -18,7 +18,7 @@ enum {
 };
 
 static _Thread_local struct {
-    int wake_fd;   /* -1 if the kernel has the flag. */
+    int wake_fd;   /* -1 if the kernel has FEATURE_NO_IOWAIT. */
     bool is_quiet; /* The last wait brought nothing. */
 } state;
 
@@ -45,7 +45,7 @@ static void enter(struct io_uring *ring, unsigned count, uint64_t limit_us, unsi
             sizeof argument);
 }
 
-/* Returns whether there is no need to wait in the ring. */
+/* Sleeps in poll(). Returns true if the time ran out, and false if the caller must still enter the ring. */
 static bool sleep_outside(struct io_uring *ring, uint64_t limit_us) {
     if (io_uring_register_eventfd(ring, state.wake_fd) != 0)
         return false;

@@ -1,5 +1,5 @@
-/* Waits on a ring without the kernel counting the time as iowait. It otherwise does whenever an operation is
- * pending, as an accept always is, and an idle machine then looks as if its disks were saturated. */
+/* Waits on an io_uring without the time being counted as iowait. The kernel otherwise counts it so whenever
+ * an operation is pending, as an accept always is, and an idle machine looks as if its disks were busy. */
 #pragma once
 
 #include <liburing.h>

@@ -4,8 +4,8 @@
 #include "pool/line.h"
 
 enum {
-    HEAT_PER_MS = 8, /* A thread that has more requests adds only a sample. */
-    /* A request waits for its owner for at most this many usual service times, and this long. */
+    HEAT_PER_MS = 8, /* The most requests that one thread adds to the pool's heat in a millisecond. */
+    /* A request waits for its owner for at most this many median service times, up to PATIENCE_MAX_MS. */
     PATIENCE_IN_SERVICE_TIMES = 3,
     PATIENCE_MAX_MS = 500,
     USUAL_STEP = 16, /* The estimate of the median moves by one part in this many. */
@@ -84,7 +84,7 @@ enum admission pool_acquire(struct pool *pool, const struct demand *demand, stru
     struct pick pick;
     uint64_t wait_ms;
     ticket->pool = pool;
-    /* A cache can purge while it serves nothing, so that says nothing of its health. */
+    /* A broken cache may still answer a purge, so a broadcast says nothing of a backend's health. */
     ticket->bucket = demand->kind == DEMAND_BROADCAST ? 0 : bucket_of(demand->hash);
     ticket->prompt = demand->prompt;
     do {
@@ -126,7 +126,8 @@ void ticket_set_idle(struct ticket *ticket, bool is_idle) {
         line_offer_place(ticket->pool, ticket->endpoint->backend);
 }
 
-/* A median, since a few long downloads would make a mean useless. */
+/* Moves `usual_us` a step toward this request's time, and so toward the median. A few long downloads would
+ * make a mean useless. */
 static void note_service_time(const struct ticket *ticket) {
     struct pool_slot *slot = pool_slot(ticket->pool);
     if (slot->timed_ms == clock_now_ms() || !ticket->is_answered)

@@ -1,4 +1,5 @@
-/* How a request gets its place at a backend, tells how it fared there, and gives the place back. */
+/* How a request gets a place at a backend, reports how it fared there, and gives the place back. To hold a
+ * place is to be included in the backend's count of requests in flight. */
 #pragma once
 
 #include "pool/pick.h"
@@ -10,14 +11,14 @@ struct ticket {
 
     struct pool *pool;
     struct endpoint *endpoint; /* NULL unless it was admitted. Held until ticket_close(). */
-    const char *refusal;       /* Why it was not. */
+    const char *refusal;       /* Why it was refused, as static text. */
     struct pick_notes notes;
-    bool holds_place; /* It is included in its backend's count in flight. */
+    bool holds_place;
     bool is_idle, is_late, is_answered, is_success;
-    bool awaits_body; /* In a pool of LLM servers, until its first token. */
+    bool awaits_body; /* In a pool of LLM servers: the response's first token has not come yet. */
     const struct prompt *prompt;
-    struct backlog_entry backlog; /* While it awaits the body. */
-    uint64_t bucket;              /* Of its key, for the backend's evidence; 0 if it is to give none. */
+    struct backlog_entry backlog; /* Valid while `awaits_body`, if it has a prompt. */
+    uint64_t bucket;              /* Its key's bucket_of(), or 0 if outlier ejection is to ignore it. */
     uint64_t since_us;            /* When it began to wait, and then when it was admitted. */
     uint64_t waited_us;
     struct waiter *waiter; /* While it waits. */
@@ -29,24 +30,25 @@ enum admission { ADMITTED, WAITING, REFUSED };
 enum admission pool_acquire(struct pool *pool, const struct demand *demand, struct ticket *ticket);
 /* A place at that backend, whatever its state and load, for a broadcast. */
 void pool_acquire_at(struct pool *pool, const struct roster_entry *entry, struct ticket *ticket);
-/* Places the waiters again, after a change to the roster or to a backend's state. Any thread may call it. */
+/* Picks again for each waiting request, after the roster or a backend's state has changed. On any thread. */
 void pool_reconsider(struct pool *pool, const struct roster *roster);
 
-/* The first byte of the body has come for a ticket that awaits it. */
+/* Call it at the first byte of the response's body, if `awaits_body` is set. */
 void ticket_note_body(struct ticket *ticket);
-/* An idle ticket keeps its place under max_inflight, but adds nothing to the load that the bound limits. */
+/* A ticket is idle while its response has begun and gone quiet, as an event stream's does. It then counts
+ * toward max_inflight, but not toward the load bound. */
 void ticket_set_idle(struct ticket *ticket, bool is_idle);
 
 /* These three feed the backend's counters and its health. A request may fail after its response began. */
 void ticket_note_response(struct ticket *ticket, unsigned status);
-/* `what` is static text. With `counts_for_health` it is held against the backend. */
+/* `what` is static text. With `counts_for_health`, outlier ejection counts the failure. */
 void ticket_note_failure(struct ticket *ticket, const char *what, bool counts_for_health);
-/* A request that was sent at that time has gone unanswered for long. */
+/* The request, sent at `sent_ms`, is late: unanswered for a second, or until it was given up. */
 void ticket_note_lateness(struct ticket *ticket, uint64_t sent_ms);
 
-/* Frees its place. A tunnel does that when it begins, and keeps its endpoint. */
+/* Frees the place but keeps the endpoint, as a tunnel does when it begins. */
 void ticket_release(struct ticket *ticket);
-/* Takes a ticket in any state. */
+/* Ends any wait, and frees the place and the endpoint. The ticket may be in any state. */
 void ticket_close(struct ticket *ticket);
 
 static inline struct backend_counters *ticket_counters(const struct ticket *ticket) {

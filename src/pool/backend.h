@@ -21,28 +21,30 @@ enum backend_state {
     BACKEND_STATES
 };
 
-/* What outlier ejection makes of a backend. */
+/* A backend's state in outlier ejection, which is separate from the health that probes find. */
 enum standing {
     STANDING_GOOD,
-    STANDING_SUSPECT, /* It keeps its own keys, but takes no spill and adds no weight to the bound. */
+    STANDING_SUSPECT, /* It keeps its own keys, but takes no spill. Its peers' load shares ignore it. */
     STANDING_EJECTED,
-    STANDING_ON_TRIAL, /* It gets samples alone. */
+    STANDING_ON_TRIAL, /* Its ejection has run out, and it gets only `samples` until it is judged. */
 };
 
 /* The control thread's record of a backend's standing. */
 struct outlier_record {
     char reason[128];
-    bool is_silent;              /* The charge is silence, and not failures. */
-    bool is_convicted;           /* It would be ejected if that were allowed. */
-    uint64_t since_ms, until_ms; /* Of this standing. Only an ejection has an end. */
+    bool is_silent;              /* In doubt for not answering, rather than for failing. */
+    bool is_convicted;           /* Judged an outlier: ejected, unless that is not allowed. */
+    uint64_t since_ms, until_ms; /* When this standing began, and when the last ejection ends. */
     uint64_t sampled_ms;         /* When it was last given samples. */
     double key_share;            /* Its load share when it was last in good standing. */
-    unsigned strikes;            /* Ejections in a row. */
+    unsigned strikes;            /* Ejections in a row. Each doubles the next one's length. */
     uint64_t ejections;
 };
 
 enum {
-    RAMP_END = 65536, /* One past the last ringway_ramp_position(). */
+    /* A ramp (slow start, or a drain) moves keys gradually, in the order of their ramp positions. A key's
+     * position is its hash modulo this. */
+    RAMP_END = 65536,
     CONNECT_FAILURES_TO_EJECT = 3,
     STATUS_CLASSES = 5, /* 1xx to 5xx. */
 };
@@ -53,22 +55,22 @@ struct backend_counters {
     counter responses[STATUS_CLASSES];
     counter connects;
     counter tunnels;                    /* Open now. */
-    counter prompt_bytes, cached_bytes; /* Sent to it, and of those the ones that it had been sent before. */
+    counter prompt_bytes, cached_bytes; /* Prompt bytes sent to it, and those that it had seen before. */
     counter answered_ms;                /* When this thread last got a response from it. */
     counter session_ms;                 /* When this thread last ended a request that was pinned to it. */
 };
 
 struct backend {
-    /* The control thread writes these. The backend serves the keys whose ramp position is in the range. */
-    atomic_uint serves_from, serves_to;
+    /* The control thread writes these. */
+    atomic_uint serves_from, serves_to; /* It serves the keys whose ramp positions are in this range. */
     atomic_bool healthy, draining;
     atomic_bool keeps_sessions; /* It is draining, and its pinned sessions have not gone quiet yet. */
     atomic_bool frozen; /* It takes requests and answers none, so those that wait on it should be rescued. */
     _Atomic enum standing standing;
-    _Atomic double load_share;    /* Its fair part of the pool's requests in flight, or 0 for no bound. */
+    _Atomic double load_share;    /* Its fair share of the pool's load, from 0 to 1; 0 means no bound. */
     _Atomic double admin_weight;  /* Set by the admin API for the next roster, or 0. */
     uint64_t id;                  /* Never reused. */
-    _Atomic uint64_t cache_epoch; /* Unique, and another each time that it may have lost its cache. */
+    _Atomic uint64_t cache_epoch; /* Random, and changed whenever it may have lost its cache. */
     /* For a worker to call when traffic has shown something that the control thread should look at. */
     void (*alarm)(void);
     refcount references;
@@ -81,22 +83,23 @@ struct backend {
     struct outlier_record outlier;
 
     alignas(CACHE_LINE) struct evidence evidence;
-    /* Requests that a backend in doubt may get beyond what its standing allows, so that it can be judged. */
+    /* How many more samples it may get. A sample is a real request that is let through to a backend that is
+     * suspect or on trial, so that it can be judged. One that succeeds is not used up. */
     atomic_int samples;
     atomic_bool samples_must_be_safe; /* Only a request that can be repeated elsewhere may be a sample. */
     struct backlog backlog;
 
     alignas(CACHE_LINE) atomic_uint inflight;
-    atomic_uint idle;                /* Of those in flight, the responses that have begun and gone silent. */
+    atomic_uint idle;                /* Requests in flight whose responses have begun and gone quiet. */
     atomic_uint waiting, queued;     /* Requests in `waiters`, and those of them that wait in the queue. */
-    struct list waiters;             /* For this backend alone, oldest first. Under its pool's lock. */
-    atomic_uint failed_connects;     /* In a row, from traffic. */
+    struct list waiters;             /* Those that wait for it alone, oldest first. Under the line's lock. */
+    atomic_uint failed_connects;     /* In a row, not counting probes. */
     atomic_uint stalled_connections; /* New ones that have waited long for their first response. */
-    atomic_uint_least64_t bans_old_until_ms; /* Until then, no thread keeps an old connection to it. */
+    atomic_uint_least64_t bans_old_until_ms; /* Until then, long-unused connections to it are closed. */
     struct backend_counters counters[];      /* For each thread. */
 };
 
-/* It starts out of service. */
+/* A new backend is out of service until the monitor says otherwise. */
 struct backend *backend_new(const char *name);
 struct backend *backend_hold(struct backend *backend);
 void backend_release(struct backend *backend);
@@ -124,7 +127,7 @@ static inline bool backend_has_work(const struct backend *backend) {
     return backend->inflight || COUNTER_SUM(backend->counters, tunnels);
 }
 
-/* From 0 to 1: how much of its keys it serves. */
+/* From 0 to 1: the fraction of its keys that it serves, which a ramp raises or lowers. */
 double backend_serving_fraction(const struct backend *backend);
 enum backend_state backend_state(const struct backend *backend);
 const char *backend_state_name(enum backend_state state);

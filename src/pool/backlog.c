@@ -5,7 +5,7 @@
 #include "base/macros.h"
 
 /* A response gives only a lower limit for the rate, since its time may include generating. So the estimate
- * rises quickly to a higher one, and sinks slowly. */
+ * rises quickly after a faster response, and sinks slowly after a slower one. */
 static const double RATE_RISE = 1.25, RATE_SINK = 0.99;
 
 static double level_at(const struct backlog *backlog, uint64_t now_us) {
@@ -13,8 +13,8 @@ static double level_at(const struct backlog *backlog, uint64_t now_us) {
     return fmax(backlog->level - backlog->rate * (double)elapsed_us, 0);
 }
 
-/* Streams that still wait when the estimate has run out show work that it knows nothing of, such as another
- * replica's. */
+/* If streaming requests still await their first tokens when the estimate reaches 0, the server has other
+ * work, such as another replica's. Their bytes then stand in for the estimate. */
 double backlog_bytes(struct backlog *backlog, uint64_t now_us) {
     pthread_mutex_lock(&backlog->lock);
     double level = level_at(backlog, now_us), streamed = (double)backlog->streamed;
@@ -49,8 +49,8 @@ static void learn_rate(struct backlog *backlog, const struct backlog_entry *entr
             rate > backlog->rate ? fmin(rate, backlog->rate * RATE_RISE) : backlog->rate * RATE_SINK;
 }
 
-/* Servers work in order of arrival, so what is left is at most what came later. At a first token, it is that.
- */
+/* Servers work in order of arrival, so once a prompt is computed, at most the bytes added after it remain. A
+ * stream's first token comes at that very moment, so all of those bytes are taken to remain. */
 void backlog_remove(struct backlog *backlog, const struct backlog_entry *entry, bool was_computed,
                     uint64_t now_us) {
     pthread_mutex_lock(&backlog->lock);

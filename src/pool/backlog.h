@@ -12,17 +12,18 @@
 /* A zeroed one is empty. Any thread may use it. */
 struct backlog {
     pthread_mutex_t lock;
-    double level, rate; /* The estimate at `level_us`, and bytes per microsecond; 0 until that is known. */
+    double level; /* The estimate in bytes, as of `level_us`. */
+    double rate;  /* Bytes computed per microsecond, or 0 until that is known. */
     uint64_t level_us;
     uint64_t added;          /* All bytes so far. */
-    uint64_t open, streamed; /* Of requests that have had no body byte, and of those of them that stream. */
+    uint64_t open, streamed; /* Bytes of the requests with no token yet: all, and those that stream. */
 };
 
-/* One request's part of it. */
+/* One request's part of a backlog. */
 struct backlog_entry {
-    uint64_t bytes, position; /* The second is `added` just after it. */
+    uint64_t bytes, position; /* `position` is the backlog's `added`, with these bytes included. */
     uint64_t since_us;
-    double ahead; /* The level that it found. */
+    double ahead; /* The backlog's level when the request arrived. */
     bool streams;
 };
 

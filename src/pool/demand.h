@@ -5,7 +5,7 @@
 enum demand_kind {
     DEMAND_PLAIN,
     DEMAND_SESSION,     /* Its key is a sticky cookie, which may pin a backend. */
-    DEMAND_NEW_SESSION, /* It will be given such a cookie. */
+    DEMAND_NEW_SESSION, /* Its response will set a sticky cookie. */
     DEMAND_BROADCAST,   /* It goes to its first choice, however busy that is. */
 };
 
@@ -13,7 +13,7 @@ enum demand_kind {
 enum patience {
     PATIENCE_NONE,
     PATIENCE_QUEUE, /* In the queue, if the pool has one. */
-    PATIENCE_OWNER, /* Also briefly for its owner, where it could spill. */
+    PATIENCE_OWNER, /* In the queue, and also briefly for its key's owner rather than spill at once. */
 };
 
 /* What a request asks of a pool. */
@@ -22,11 +22,11 @@ struct demand {
     enum patience patience;
     struct slice key;            /* Empty for a keyless request. */
     uint64_t hash;               /* The key's key_hash(), or a random number if there is none. */
-    const struct prompt *prompt; /* If set, this places it, and not its key. */
+    const struct prompt *prompt; /* If set, the backend is chosen by this instead of the key. */
     const uint64_t *tried;       /* The ids of backends that have failed it. */
     size_t tried_count;
-    struct backend *signed_in; /* Where its client's connection is signed in, or NULL. */
-    bool is_safe;              /* It can be repeated, and be rescued. */
-    bool is_preview;           /* It is only a question, so it cannot be a sample. */
+    struct backend *signed_in; /* Where its connection is signed in, as with NTLM; or NULL. */
+    bool is_safe;              /* A GET or HEAD that may be repeated on another backend. */
+    bool is_preview;           /* An admin lookup, with no real request: never a sample. */
     bool has_turn;             /* It has waited, and no request that still waits is ahead of it. */
 };

@@ -13,8 +13,8 @@ struct endpoint_slot {
     struct list ready;      /* Connections with room for a stream, the last used first. */
     struct list connecting; /* Those that will have room once they are connected. */
     struct tls_ticket *ticket;
-    uint32_t stream_limit; /* Of the last connection. */
-    unsigned first_socket; /* The one that last worked. */
+    uint32_t stream_limit; /* The last connection's, as a guess for the next. */
+    unsigned first_socket; /* The index in `sockets` to try first: the one that last worked. */
 };
 
 struct endpoint {
@@ -30,7 +30,8 @@ struct endpoint {
     struct endpoint_slot slots[];
 };
 
-/* Returns `previous`, with one more reference, if it is the same. That may be NULL. */
+/* Returns `previous` with one more reference if nothing has changed, or else a new endpoint. `previous` may
+ * be NULL. */
 struct endpoint *endpoint_for(struct endpoint *previous, struct backend *backend, const struct member *member,
                               const struct pool_config *pool, struct tls_context *tls);
 void endpoint_release(struct endpoint *endpoint);

@@ -12,7 +12,7 @@ typedef atomic_uint_least64_t bucket_set;
 
 struct evidence {
     bucket_set served, failed;
-    bucket_set late;    /* A request went without an answer for a second, or until its client left. */
+    bucket_set late;    /* A request went without an answer for a second, or until it was given up. */
     bucket_set waiting; /* Late, and no answer has come for the bucket since. */
     bucket_set ignored; /* Late, and since it was sent the backend has answered nothing at all. */
     atomic_uint_least64_t late_ms; /* When a request was last found late. */
@@ -20,7 +20,8 @@ struct evidence {
     _Atomic(const char *) last_failure; /* Static text. */
 };
 
-/* These bits of a hash decide neither the key's place on the ring nor its ramp position. */
+/* Returns the key's bit in a bucket_set. It uses bits of the hash that decide neither the key's point on the
+ * ring nor its ramp position. */
 static inline uint64_t bucket_of(uint64_t key_hash) {
     return UINT64_C(1) << (key_hash >> 16 & 63);
 }

@@ -1,5 +1,5 @@
-/* The window holds a sample of requests, and a count of them for each cell that keys hash to. A request
- * takes the place of a random one, so old ones fade, and threads share no cursor. */
+/* Keys hash to cells. The window holds the cells of recent requests, and a count for each cell. A new request
+ * replaces a random one, so old ones fade, and threads share no cursor. */
 #include "pool/heat.h"
 
 #include "base/memory.h"
@@ -13,7 +13,7 @@ struct heat_window {
     atomic_uint filled;
 };
 
-/* These bits of the hash are not those of the ramp position or the bucket. */
+/* Uses other bits of the hash than the ramp position and bucket_of() do. */
 static unsigned cell_of(uint64_t key_hash) {
     return (key_hash >> 22) % CELLS;
 }

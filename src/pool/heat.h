@@ -1,4 +1,5 @@
-/* Each key's share of about the last 2,000 requests to a busy pool. All threads share it, with no lock. */
+/* A key's heat is its share of about the last 2,000 requests to a busy pool. pick.c tells hot keys from cold
+ * by it. All threads share it, with no lock. */
 #pragma once
 
 #include <stdatomic.h>
@@ -10,6 +11,6 @@ struct heat {
 };
 
 void heat_add(struct heat *heat, uint64_t key_hash);
-/* 0 for a key that has come too seldom to tell it from chance. */
+/* From 0 to 1. It is 0 for a key that has come too seldom to be measured. */
 double heat_share(const struct heat *heat, uint64_t key_hash);
 void heat_free(struct heat *heat);

@@ -61,7 +61,7 @@ void key_digest(uint64_t hash, char digest[KEY_DIGEST_SIZE]) {
     *put_hex(digest, result[0], KEY_DIGEST_SIZE - 1) = '\0';
 }
 
-/* Keeps the samples near their rate, at random gaps so that a pattern in the traffic cannot hide. */
+/* Aims at SAMPLES_PER_SECOND, with random gaps so that a pattern in the traffic cannot hide. */
 static void plan_next_sample(struct hot_key_sampler *sampler) {
     uint64_t seconds = (clock_now_ms() - sampler->since_ms) / 1000;
     if (seconds || ++sampler->taken == SAMPLES_PER_SECOND) {
@@ -123,7 +123,7 @@ static int heavier_first(const void *left, const void *right) {
     return (a->share < b->share) - (a->share > b->share);
 }
 
-/* Adds a period to `all`, where a share is a weight for now. */
+/* Adds a period's keys to `all`, and returns the new count. Each `share` is not yet divided by the total. */
 static size_t merge_period(const struct hot_key_period *period, struct hot_key *all, size_t count) {
     for (size_t i = 0; i < TRACKED && period->weights[i]; i++) {
         size_t at = 0;

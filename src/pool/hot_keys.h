@@ -1,4 +1,5 @@
-/* The heaviest keys of the last minute, from a sample of requests, in bounded memory. */
+/* The most requested keys of the last minute, from a sample of requests, in bounded memory. They are only
+ * reported: picks use heat.h. */
 #pragma once
 
 #include <pthread.h>
@@ -9,9 +10,9 @@ enum { HOT_KEY_TEXT_MAX = 128, KEY_DIGEST_SIZE = 17 };
 
 struct hot_key {
     uint64_t hash;
-    uint64_t owner_id; /* Of the backend that owned it when it was last seen. */
-    double share;      /* Of the pool's keyed requests. An estimate that errs low. */
-    size_t length;     /* Of the whole key, of which `text` holds the start. 0 if it is not to be shown. */
+    uint64_t owner_id; /* The backend that owned it when it was last seen. */
+    double share;      /* Its fraction of the pool's keyed requests. An estimate that errs low. */
+    size_t length;     /* The whole key's, though `text` may hold only its start. 0 if the key is hidden. */
     char text[HOT_KEY_TEXT_MAX];
 };
 
@@ -41,8 +42,8 @@ void hot_keys_add(struct hot_keys *keys, struct hot_key_sampler *sampler, struct
                   uint64_t owner_id);
 /* Writes the heaviest first, and returns how many. */
 size_t hot_keys_top(struct hot_keys *keys, struct hot_key *top, size_t limit);
-/* Appends the whole key that has this hash, to be placed but never shown. Returns false if it was too long to
- * keep. */
+/* Appends the whole key that has this hash, for finding its backends. It may be secret, so never show it.
+ * Returns false if it is unknown, or was too long to keep. */
 bool hot_keys_recall(struct hot_keys *keys, uint64_t hash, struct buffer *out);
 
 uint64_t key_hash(struct slice key);

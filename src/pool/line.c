@@ -7,13 +7,13 @@ enum waiter_state {
     WAITER_NEW,
     WAITER_FOR_OWNER,
     WAITER_QUEUED,
-    WAITER_WOKEN, /* It has its answer, and is on its way to its own thread. */
+    WAITER_WOKEN, /* It has a place or a refusal, and its `wake` task is pending. */
 };
 
 struct waiter {
-    /* Under the pool's lock. */
+    /* Under the line's lock. */
     enum waiter_state state;
-    struct list in_all, in_lane; /* A lane is a backend's `waiters`, or the line's `for_any`. */
+    struct list in_all, in_lane; /* Its lane is a backend's `waiters`, or the line's `for_any`. */
     struct backend *backend;     /* Whose lane it is in, or NULL. Held. */
     uint64_t number;             /* In order of arrival. */
     struct demand demand;
@@ -21,7 +21,7 @@ struct waiter {
     struct pick_notes notes;
     const char *refusal;
 
-    /* Its own thread's. */
+    /* Set by the request's own thread. */
     struct mailbox *home;
     struct task wake;
     struct deadline deadline;
@@ -127,8 +127,9 @@ static bool try_to_place(struct pool *pool, const struct roster *roster, struct 
     }
 }
 
-/* Goes through the backend's lane and the shared one, oldest first. A waiter that stays holds up its lane,
- * unless the free backend may be one that it has already tried. `backend` may be NULL. */
+/* Tries to place the waiters in the backend's lane and in `for_any`, oldest first. One that cannot be placed
+ * blocks those behind it, unless it is a retry, which may have ruled out the backend that is free. `backend`
+ * may be NULL. */
 static void serve(struct pool *pool, struct backend *backend) {
     const struct roster *roster = pool_slot(pool)->roster;
     struct list *lanes[] = {&pool->line.for_any, backend ? &backend->waiters : NULL};

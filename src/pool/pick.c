@@ -1,6 +1,7 @@
-/* A request goes to its key's first choice while that is within its bound. Past it, a cold key would be a
- * sure miss anywhere else, so it waits for the next free place. A hot key is cached on its next choices
- * anyway, so it gives way early, and leaves the room above the mean load to the cold ones. */
+/* A request goes to its key's owner while that backend is within its load bound (see search_bound()). Past
+ * the bound, a cold key would surely miss the cache anywhere else, so it waits briefly for the owner. A hot
+ * key is cached on its next choices anyway, so it spills as soon as the owner is at the mean load, and leaves
+ * the room above that to the cold keys. */
 #include <math.h>
 
 #include "placement/hashed.h"
@@ -8,7 +9,7 @@
 #include "pool/search.h"
 
 enum {
-    HOT_FROM = 20, /* A key is hot from one part in this many of its owner's fair load. */
+    HOT_FROM = 20, /* A key is hot once its heat is one part in this many of its owner's load share. */
     SPREAD_MAX = 64,
 };
 
@@ -40,8 +41,8 @@ static bool is_below_mean(struct search *search, const struct backend *backend) 
            load < backend->load_share * (double)search_pool_load(search);
 }
 
-/* Of a hot key's first choices, the first that is below the mean load, or else the least loaded that has
- * room. */
+/* Chooses among a hot key's first `spread` choices that have room: the first that is below the mean load, or
+ * else the least loaded. NULL if none has room. */
 static const struct roster_entry *give_way(struct search *search, size_t spread) {
     struct slice key = search->demand->key;
     size_t choices[SPREAD_MAX];
@@ -91,7 +92,8 @@ static struct pick pick_any_with_room(struct search *search, const struct roster
     return (struct pick){.refusal = "every backend is at max_inflight", .is_full = true};
 }
 
-/* The line for an owner holds half its bound, which is half a service time's worth. */
+/* An owner may have up to half as many waiters as its bound. It frees that many places in about half the time
+ * that a request takes. */
 static bool may_wait_for(struct search *search, const struct backend *owner) {
     const struct demand *demand = search->demand;
     return demand->patience == PATIENCE_OWNER && search->roster->rules.bound.factor > 0 &&
@@ -99,7 +101,8 @@ static bool may_wait_for(struct search *search, const struct backend *owner) {
            (demand->has_turn || 2 * (uint64_t)owner->waiting < search_limit(search, owner, WITHIN_BOUND));
 }
 
-/* The pick has no entry if the request should go elsewhere. `*spread` is then that of its key. */
+/* Picks `first` if the request may stay there. Otherwise the pick has no entry, and `*spread` is the key's
+ * pick_spread(). */
 static inline struct pick try_to_stay(struct search *search, const struct roster_entry *first,
                                       size_t *spread) {
     const struct demand *demand = search->demand;
@@ -157,7 +160,7 @@ static const struct roster_entry *find_first(struct search *search) {
 }
 
 static struct pick pick_by_tier(struct search *search) {
-    /* If those in service have all failed the request, one that is known to be bad is no better. */
+    /* While any backend is healthy, a retry never goes to one that is ejected or down. */
     bool any_healthy = search->roster->healthy_count > 0;
     enum tier last = !any_healthy ? TIER_DOWN : search->demand->tried_count ? TIER_BACKUP : TIER_EJECTED;
     for (search->tier = TIER_IN_SERVICE; search->tier <= last; search->tier++) {
@@ -226,7 +229,7 @@ static struct pick pick_without_failover(struct search *search) {
 }
 
 /* A session or a signed-in connection stays where it is, whatever the bound. At max_inflight it waits there
- * if there is a queue, and otherwise goes on. */
+ * if there is a queue, and otherwise goes to another backend. */
 static struct pick pick_with_failover(struct search *search) {
     const struct demand *demand = search->demand;
     const struct roster_entry *home = NULL;

@@ -7,23 +7,23 @@
 /* How a backend came to be chosen. */
 struct pick_notes {
     bool spilled;      /* An earlier choice was in service, but too busy. */
-    bool spread;       /* It spilled because its key is hot, and so gives way. */
-    bool last_resort;  /* None was healthy. */
+    bool spread;       /* It spilled, and its key is hot: see pick_spread(). */
+    bool last_resort;  /* No backend was healthy, so one that is down was chosen. */
     bool is_sample;    /* It uses up one of the backend's samples. */
     bool is_pinned;    /* Its cookie names this backend. */
-    bool lost_session; /* Its cookie names one that is out, and should now name this one. */
+    bool lost_session; /* Its cookie names a backend that is out, and should now name this one. */
 };
 
 struct pick {
-    const struct roster_entry *entry; /* NULL if none can take it now. */
-    uint32_t limit;                   /* The count in flight below which the backend takes it. */
+    const struct roster_entry *entry; /* NULL if no backend can take the request now. */
+    uint32_t limit;                   /* The pick holds while the backend has fewer in flight than this. */
     struct pick_notes notes;
     const char *refusal; /* Why there is no entry. */
-    bool is_full;        /* It is only for lack of room. */
-    /* With an entry, the owner that the request would rather wait for. Without, the one backend that could
-     * serve it. Or NULL. */
+    bool is_full;        /* Refused only because of max_inflight, so the request may queue. */
+    /* The backend to wait for, or NULL. If `entry` is set, this is the key's owner, which is better than
+     * spilling to `entry`. Otherwise it is the only backend that may serve the request. */
     const struct roster_entry *awaited;
-    bool saw_load; /* Its first choice was at the floor or above. */
+    bool saw_load; /* The first choice's load was at `load_floor` or above. */
 };
 
 struct pick pick_backend(struct pool *pool, const struct roster *roster, const struct demand *demand);

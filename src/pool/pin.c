@@ -1,4 +1,4 @@
-/* Browsers keep these, so the format is frozen. */
+/* Browsers keep these cookies, so the format is frozen. */
 #include "pool/pin.h"
 
 #include <xxhash.h>

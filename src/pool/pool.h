@@ -12,19 +12,19 @@ enum { LATENCY_BUCKETS = 18 };
 extern const uint64_t latency_bounds_us[LATENCY_BUCKETS - 1];
 
 struct histogram {
-    counter buckets[LATENCY_BUCKETS]; /* Each counts what did not fit the one before. */
+    counter buckets[LATENCY_BUCKETS]; /* Not cumulative: a duration is counted in one bucket. */
     counter sum_us;
 };
 
 void histogram_add(struct histogram *histogram, uint64_t duration_us);
 
-/* Each has a budget of its own, so that a key that gives errors cannot use up what a crash will need. */
+/* Each kind has its own retry budget, so that a key that gives errors cannot use up what a crash needs. */
 enum retry_kind { RETRY_AFTER_FAILURE, RETRY_AFTER_STATUS, RETRY_KINDS };
 
 /* One thread's part of a pool. */
 struct pool_slot {
     alignas(CACHE_LINE) struct roster *roster; /* The one that this thread picks from. */
-    size_t next_keyless;
+    size_t next_keyless; /* The member at which the next least-connections search starts. */
     struct hot_key_sampler sampler;
 
     uint64_t heated_ms;   /* The millisecond in which it last added to the pool's heat, */
@@ -33,13 +33,13 @@ struct pool_slot {
     uint64_t others_load; /* The sum of the other threads' `load`, */
     uint64_t summed_us;   /* and the turn of the loop in which it was taken. */
 
-    counter load;    /* For the bound: requests in flight or waiting, less those that are idle. */
-    counter busy_ms; /* When it last found a key's first choice at its floor or above. */
+    counter load;    /* For the load bound: requests in flight or waiting, less those that are idle. */
+    counter busy_ms; /* When it last found a key's first choice at `load_floor` or above. */
     counter inflight, tunnels, waiting; /* Now. */
     counter requests, spilled, retried, keyless;
     counter rescued, retries_denied, spread, queue_refusals;
-    counter own_responses[STATUS_CLASSES]; /* Those that ringway made, when no backend's could be had. */
-    struct histogram wait;                 /* Of the requests that waited for a place. */
+    counter own_responses[STATUS_CLASSES]; /* Made by ringway, for lack of a backend's response. */
+    struct histogram wait;                 /* For a place. Only requests that waited are counted. */
     struct histogram first_byte;           /* From the request's head to the response's. */
     struct histogram duration; /* From the request's head to the response's end. Tunnels are left out. */
 };
@@ -60,7 +60,7 @@ struct pool {
     atomic_uint queued_for_any; /* The length of the line's `for_any`. */
     struct heat heat;
     alignas(CACHE_LINE) struct line line;
-    alignas(CACHE_LINE) atomic_uint usual_us; /* The median time that a request keeps its place, or 0. */
+    alignas(CACHE_LINE) atomic_uint usual_us; /* The median time that a request is in flight, or 0. */
     atomic_uint_least64_t troubled_ms;        /* When a request last failed or was late. */
     atomic_uint_least64_t answered_late_ms;   /* When a late one last got its answer. */
     atomic_uint_least64_t retry_debts[RETRY_KINDS];

@@ -7,7 +7,7 @@
 
 enum { UNCACHED_WEIGHT = 8 };
 
-/* Costs within this part of the prompt's unknown length count as a tie. */
+/* Costs are tied if they differ by at most this fraction of the prompt's bytes that no candidate has seen. */
 static const double TIE = 0.25;
 
 struct costs {

@@ -18,7 +18,7 @@ struct prefix_memory {
     struct line_of_slots *lines;
 };
 
-/* Random use soon touches every page, so that is done here, off the workers. */
+/* Every page will soon be used, so all are touched here, where the page faults delay no worker. */
 struct prefix_memory *prefix_memory_for(struct prefix_memory *previous, uint64_t bytes) {
     size_t line_count = bytes / sizeof(struct line_of_slots),
            size = line_count * sizeof(struct line_of_slots);

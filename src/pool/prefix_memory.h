@@ -1,5 +1,5 @@
-/* Which blocks of prompts each backend of a pool was sent, as hashes, in fixed memory. The blocks that were
- * used longest ago give way. All threads share it with no lock: a race costs a forgotten block at worst. */
+/* Which blocks of prompts each backend of a pool was sent, as hashes, in fixed memory. The least recently
+ * used blocks are evicted. All threads share it with no lock: a race costs a forgotten block at worst. */
 #pragma once
 
 #include "pool/backend.h"
@@ -7,7 +7,8 @@
 
 struct prefix_memory;
 
-/* Returns `previous`, with one more reference, if it has that size. That may be NULL. */
+/* Returns `previous` with one more reference if it has that size, or else a new, empty table. `previous` may
+ * be NULL. */
 struct prefix_memory *prefix_memory_for(struct prefix_memory *previous, uint64_t bytes);
 /* Takes NULL. */
 void prefix_memory_release(struct prefix_memory *memory);

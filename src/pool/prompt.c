@@ -1,6 +1,6 @@
 /* Blocks grow with their offset, so a match is known to within 3%, and even the longest prompt has under a
- * thousand. A block also ends where a message does, so that all of a chat's turn matches the next one. Each
- * cut depends only on what lies before it. */
+ * thousand blocks. A block also ends where a message does, so that a chat's whole prompt matches the start of
+ * its next one. Each cut depends only on what lies before it. */
 #include "pool/prompt.h"
 
 #include <xxhash.h>

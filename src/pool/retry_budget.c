@@ -1,13 +1,13 @@
-/* The budget is counted in requests to the pool. A debt is the count at which the failed retries are paid
- * for. */
+/* A token bucket. Each request to the pool earns one token, and each failed retry costs PRICE. A debt is the
+ * income() at which all failed retries so far will have been paid for. */
 #include "pool/retry_budget.h"
 
 #include "base/deadline.h"
 
 enum {
-    PRICE = 10, /* Of a failed retry, so that there is one in ten requests. */
-    CREDIT = 10 * PRICE,
-    MS_PER_REQUEST = 100, /* Time pays too, so that a quiet pool can afford one a second. */
+    PRICE = 10,           /* So one retry may fail for every ten requests. */
+    CREDIT = 10 * PRICE,  /* How far the debt may run ahead of the income. */
+    MS_PER_REQUEST = 100, /* Time earns tokens too, so a quiet pool can afford one failure a second. */
 };
 
 static uint64_t income(struct pool *pool) {

@@ -33,8 +33,8 @@ static struct roster_entry make_entry(const struct roster *previous, const struc
     return entry;
 }
 
-/* Gives the members the weights that they had at that lag of the previous roster, and a newcomer its own.
- * Weights that are the same as the next later ones need no ramp, and are left out. */
+/* Adds to `earlier` the weights that the members had at that lag of the previous roster; a new member keeps
+ * its own. `placed` holds the next newer weights: if they are the same, no ramp is needed or added. */
 static void keep_earlier_weights(struct roster *roster, const struct roster *previous, size_t lag,
                                  struct ringway_member *placed) {
     struct earlier_weights *earlier = &roster->earlier[roster->earlier_count];

@@ -7,7 +7,7 @@
 struct roster_entry {
     struct backend *backend; /* Held by the endpoint. */
     struct endpoint *endpoint;
-    double weight, configured_weight; /* They differ if the admin API has set the first. */
+    double weight, configured_weight; /* They differ if the admin API has set `weight`. */
     bool drain, backup;               /* As the config or the registry says. */
     const char *problem;              /* Why it has no socket, or NULL. */
 };
@@ -20,12 +20,12 @@ struct admission_rules {
     bool failover, ramps, judges_outliers;
 };
 
-/* The weights that a roster's members had before a change, for the keys that its ramp has not reached. */
+/* The members' weights before a change. They still apply to the keys that its ramp has not reached. */
 struct earlier_weights {
     double *weights; /* For each entry. */
     struct ringway_placement *placement;
-    atomic_uint from;  /* The ramp positions below this have moved on. The control thread raises it. */
-    uint64_t since_ms; /* When it began to, or 0. */
+    atomic_uint from;  /* They apply from this ramp position up. The control thread raises it. */
+    uint64_t since_ms; /* When the ramp began, or 0. */
 };
 
 enum { EARLIER_WEIGHTS_MAX = 3 };
@@ -39,7 +39,7 @@ struct roster {
     uint64_t fingerprint;
     struct admission_rules rules;
     atomic_bool has_ramp_out;    /* A draining backend may still serve some keys. The control thread's. */
-    atomic_size_t healthy_count; /* Of backends that are healthy and not draining. The control thread's. */
+    atomic_size_t healthy_count; /* Backends that are healthy and not draining. The control thread's. */
     struct earlier_weights earlier[EARLIER_WEIGHTS_MAX]; /* The latest first. */
     size_t earlier_count;
     struct roster_entry **by_name;
@@ -55,7 +55,8 @@ struct roster *roster_hold(struct roster *roster);
 /* Takes NULL. */
 void roster_release(struct roster *roster);
 
-/* How many changes of weight have yet to reach this ramp position. */
+/* A ramp position's lag is how many changes of weight have yet to reach it. At 0 the current weights apply,
+ * and otherwise those of `earlier[lag - 1]`. */
 static inline size_t roster_lag(const struct roster *roster, unsigned ramp_position) {
     size_t lag = 0;
     while (lag < roster->earlier_count && ramp_position >= roster->earlier[lag].from)

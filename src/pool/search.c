@@ -31,7 +31,7 @@ uint32_t search_limit(struct search *search, const struct backend *backend, enum
     const struct admission_rules *rules = &search->roster->rules;
     if (rule != WITHIN_BOUND || rules->bound.factor == 0)
         return rules->max_inflight;
-    /* Below the floor, other threads' counts need not be read. */
+    /* Below `load_floor`, other threads' counts need not be read. */
     uint64_t bound =
         load_of(backend) < rules->bound.floor ? rules->bound.floor : search_bound(search, backend);
     uint64_t limit = bound + backend->idle;
@@ -57,7 +57,7 @@ bool search_has_tried(const struct search *search, const struct backend *backend
     return demand->tried_count && backend->frozen;
 }
 
-/* A key that has just failed there would show nothing new. */
+/* A key that has just failed on the backend is never a sample, since it would show nothing new. */
 bool search_wants_sample(const struct search *search, const struct backend *backend) {
     const struct demand *demand = search->demand;
     return backend->standing != STANDING_GOOD && backend->samples > 0 && !demand->tried_count &&
@@ -99,8 +99,8 @@ bool search_accepts(size_t member, void *context) {
 
 /* ---- Searching ---- */
 
-/* The search starts after the last choice, so that ties go round. Idle streams count here, or they would all
- * gather on one backend. */
+/* Weighted least connections. It starts after the last choice, so that ties go round-robin. Idle streams
+ * count here, or they would all gather on one backend. */
 static size_t find_least_loaded(struct search *search) {
     const struct roster *roster = search->roster;
     size_t best = RINGWAY_NONE, start = pool_slot(search->pool)->next_keyless;
