@@ -2,10 +2,7 @@
  * Only requests that can be repeated use them. An old connection brings three more risks, which are met here:
  * it holds a descriptor, it may block a server that takes one connection at a time, and a firewall or a NAT
  * may have dropped it without telling either side. */
-#include <netinet/tcp.h>
-
 #include "dial/connection.h"
-#include "dial/disconnect.h"
 #include "io/loop.h"
 
 enum {
@@ -34,18 +31,12 @@ void aging_reset(struct connection *connection) {
 
 /* ---- Waiting for a response ---- */
 
-/* A backend that is merely slow still acknowledges packets. */
-static bool is_dropped(int fd) {
-    struct tcp_info info;
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
-           info.tcpi_retransmits && info.tcpi_last_ack_recv >= RECENT_MS;
-}
-
+/* A backend that is merely slow still acknowledges packets, so its connection is left alone. */
 static void on_doubt(struct deadline *doubt) {
     struct connection *connection = CONTAINER_OF(doubt, struct connection, doubt);
     if (connection->age == AGE_NEW)
         set_age(connection, AGE_STALLED);
-    else if (is_dropped(sock_descriptor(connection->sock)))
+    else if (sock_is_unacknowledged(connection->sock, RECENT_MS))
         socket_disconnect(sock_descriptor(connection->sock));
     else if (connection->carrier->streams)
         deadline_set(doubt, DOUBT_MS);

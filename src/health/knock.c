@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/macros.h"
-#include "dial/disconnect.h"
+#include "io/sock.h"
 
 enum { SPARES_MAX = 512, SPARE_MS = 40 };
 

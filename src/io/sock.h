@@ -90,6 +90,11 @@ enum peer_state sock_peer_state(const struct sock *sock);
  * covers an idle connection. The second covers data in transit, and must be called every `limit_ms` / 3. */
 void sock_keep_alive(const struct sock *sock, uint64_t limit_ms);
 void sock_limit_retransmission(const struct sock *sock, uint64_t limit_ms);
+/* Whether the kernel is retransmitting, and has had no acknowledgement for `limit_ms`. */
+bool sock_is_unacknowledged(const struct sock *sock, uint64_t limit_ms);
+/* Resets a TCP connection and drops what it has not delivered. The descriptor stays open: a reader gets
+ * ECONNRESET, and it can connect again. */
+bool socket_disconnect(int fd);
 /* Closes the sending side once the queue is empty. `on_sent` follows. */
 void sock_shutdown(struct sock *sock);
 

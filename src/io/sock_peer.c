@@ -43,3 +43,13 @@ void sock_limit_retransmission(const struct sock *sock, uint64_t limit_ms) {
     if (has_sent_lately && getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0)
         set_tcp_option(sock, TCP_USER_TIMEOUT, info.tcpi_retransmits ? limit_ms : 0);
 }
+
+bool sock_is_unacknowledged(const struct sock *sock, uint64_t limit_ms) {
+    struct tcp_info info;
+    return getsockopt(sock->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) == 0 &&
+           info.tcpi_retransmits && info.tcpi_last_ack_recv >= limit_ms;
+}
+
+bool socket_disconnect(int fd) {
+    return connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) == 0;
+}
