@@ -47,6 +47,17 @@ def test_a_tcp_probe_finds_a_port_that_goes_silent(lab, host, family):
             wait_until(lambda: "timeout" in (proxy.members()["a"]["reason"] or ""), "it to be found silent")
 
 
+def test_a_tcp_probe_of_a_mapped_address_has_a_socket_of_its_own(lab):
+    """A socket that has been connected to one stays an IPv4 socket, unfit to probe an IPv6 backend next."""
+    where = ("127.0.0.1", lab.port())
+    with socket.create_server(where) as server:
+        server.settimeout(5)
+        proxy = lab.proxy([{"name": "a", "address": "[::ffff:%s]:%d" % where}], {"health": {"interval": "10ms"}})
+        for _ in range(20):  # A shared socket is reset before it can be accepted.
+            server.accept()[0].close()
+        assert proxy.members()["a"]["state"] == "up"
+
+
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_an_http_probe_moves_only_the_sick_backends_keys(lab, io, protocol):
     sick, *_ = backends = lab.backends(3, protocol=protocol)

@@ -60,7 +60,17 @@ static void look(struct deadline *deadline) {
     knock->on_answer(knock, is_open);
 }
 
+/* A socket would keep the interface of a link-local address, or the IPv4 mode of a mapped one, for its next
+ * connect. */
+static bool leaves_socket_reusable(const union socket_address *address) {
+    return address->any.sa_family == AF_INET ||
+           (address->any.sa_family == AF_INET6 && !address->v6.sin6_scope_id &&
+            !IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr));
+}
+
 bool knock_start(struct knock *knock, const union socket_address *address) {
+    if (!leaves_socket_reusable(address))
+        return false;
     struct spares *spares = knock->spares = address->any.sa_family == AF_INET ? &ipv4_spares : &ipv6_spares;
     knock->fd = spares->count ? spares->fds[--spares->count] : new_socket(address->any.sa_family);
     if (knock->fd < 0)

@@ -15,7 +15,7 @@ struct knock {
     int fd;
 };
 
-/* Returns false, and no answer follows, if it fails at once. */
+/* Returns false, and no answer follows, if it fails at once or cannot be used for this kind of address. */
 bool knock_start(struct knock *knock, const union socket_address *address);
 /* Does nothing to a knock that is not running. */
 void knock_cancel(struct knock *knock);

@@ -141,7 +141,7 @@ static void dial(struct probe *probe) {
                &(struct timeouts_config){.connect_ms = probe->config->timeout_ms});
 }
 
-/* A connection finds out what is wrong, and whose fault that is. */
+/* A knock that fails does not say why, so an ordinary connect follows and gives the verdict. */
 static void on_knock_answered(struct knock *knock, bool is_open) {
     struct probe *probe = CONTAINER_OF(knock, struct probe, knock);
     if (is_open)
@@ -153,8 +153,7 @@ static void on_knock_answered(struct knock *knock, bool is_open) {
 /* Whether one open TCP port is all that the probe asks for, and what it is likely to find. */
 static bool may_knock(const struct endpoint *endpoint, const struct health_config *config) {
     return !sends_request(config) && !endpoint->tls && endpoint->protocol == PROTOCOL_HTTP1 &&
-           endpoint->socket_count == 1 && endpoint->sockets[0].any.sa_family != AF_UNIX &&
-           endpoint->backend->healthy;
+           endpoint->socket_count == 1 && endpoint->backend->healthy;
 }
 
 void probe_start(struct probe *probe, struct endpoint *endpoint, const struct health_config *config) {
