@@ -72,6 +72,15 @@ def test_a_slow_response_on_an_old_connection_is_waited_for(lab, io):
     assert (len(backend.requests), len(backend.connections)) == (2, 1)
 
 
+def test_a_response_timeout_too_short_to_notice_a_dropped_connection_gets_a_new_one(lab, io):
+    backend = lab.backend()
+    proxy = lab.proxy([backend], NO_HELP, timeouts={"response": "1s"})
+    _, [wire] = connect_to_each(proxy, [backend])
+    let_connections_age()
+    assert proxy.get().status == 200
+    assert backend.requests[-1].wire is not wire
+
+
 def test_a_backend_idle_that_is_set_holds_for_every_request(lab):
     backend = lab.backend()
     proxy = lab.proxy([backend], NO_HELP, timeouts={"backend_idle": "1m"})
@@ -94,7 +103,7 @@ def test_few_are_kept_and_none_to_a_backend_that_leaves(lab):
     wait_until(lambda: len(stays.wires) <= 2 and not drains.wires and not leaves.wires, "them to close", 10)
 
 
-def test_old_connections_give_way_at_a_server_that_takes_one_at_a_time(lab, io):
+def one_connection_at_a_time(lab):
     backend, turn = lab.backend(), threading.Lock()
     serve = backend._serve
 
@@ -103,8 +112,21 @@ def test_old_connections_give_way_at_a_server_that_takes_one_at_a_time(lab, io):
             serve(wire)
 
     backend._serve = serve_in_turn
+    return backend
+
+
+def test_old_connections_give_way_at_a_server_that_takes_one_at_a_time(lab, io):
+    backend = one_connection_at_a_time(lab)
     proxy = lab.proxy([backend], NO_HELP, workers=2, timeouts={"response": "10s"})
     clients = [proxy.client(), proxy.client()]
     wait_until(lambda: proxy.status()["connections"]["per_worker"] == [1, 1], "a client on each worker")
     assert [client.get().status for client in clients] == [200, 200]
     wait_until(lambda: not backend.wires, "the next one not to be kept", 10)
+
+
+def test_old_connections_give_way_to_another_pool_of_the_same_server(lab, io):
+    backend = one_connection_at_a_time(lab)
+    proxy = lab.start({"pools": {name: lab.pool([backend], **NO_HELP) for name in ("web", "api")},
+                       "routes": [{"path_prefix": "/api", "pool": "api"}, {"pool": "web"}],
+                       "timeouts": {"response": "10s"}})
+    assert [proxy.get(path).status for path in ("/", "/api")] == [200, 200]

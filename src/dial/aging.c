@@ -4,23 +4,38 @@
  * may have dropped it without telling either side. */
 #include "dial/connection.h"
 #include "io/loop.h"
+#include "pool/hot_keys.h"
 
 enum {
     OLD_MS = 30000,        /* Firewalls and NATs commonly forget a connection after a minute or more. */
     OLD_PER_BACKEND = 2,   /* For each thread. */
     DESCRIPTOR_PARTS = 16, /* Old connections hold at most one part in this many. */
-    REVIEW_MS = 250,
-    DOUBT_MS = 500,
-    BAN_MS = 60000,
+    REVIEW_MS = 250,       /* How often an unused old connection is checked for a reason to close it. */
+    DOUBT_MS = 500,        /* The wait for a response before a new or old connection is suspected. */
+    BAN_MS = 60000,        /* How long a backend gets no old connections after a new one has stalled. */
+    STALL_COUNTS = 4096,
 };
 
 static _Thread_local int old_count;
 static atomic_uint_least64_t shortage_until_ms;
 
+/* The number of stalled connections, by a hash of their address, since several pools may have one server. */
+static atomic_uint stall_counts[STALL_COUNTS];
+
+static atomic_uint *stall_count_for(const struct connection *connection) {
+    const union socket_address *address = &connection->endpoint->sockets[connection->socket];
+    struct slice bytes = {(const char *)address, socket_address_length(address)};
+    return &stall_counts[key_hash(bytes) % STALL_COUNTS];
+}
+
 static void set_age(struct connection *connection, enum age age) {
     old_count += (age == AGE_OLD) - (connection->age == AGE_OLD);
-    if ((age == AGE_STALLED) != (connection->age == AGE_STALLED))
-        connection->endpoint->backend->stalled_connections += age == AGE_STALLED ? 1 : -1U;
+    if (connection->age == AGE_STALLED)
+        --*connection->stall_count;
+    if (age == AGE_STALLED) {
+        connection->stall_count = stall_count_for(connection);
+        ++*connection->stall_count;
+    }
     connection->age = age;
 }
 
@@ -73,9 +88,10 @@ static bool is_among_last_used(struct connection *connection) {
     return false;
 }
 
-/* A new connection that stalls, of any thread or of a probe, may be waiting for an old one to close. */
-static bool bans_old_connections(struct backend *backend) {
-    if (backend->stalled_connections)
+/* A new connection that stalls, of any pool, thread or probe, may be waiting for an old one to close. */
+static bool bans_old_connections(const struct connection *connection) {
+    struct backend *backend = connection->endpoint->backend;
+    if (*stall_count_for(connection))
         backend->bans_old_until_ms = clock_now_ms() + BAN_MS;
     return clock_now_ms() < backend->bans_old_until_ms || !backend_is_fit(backend);
 }
@@ -88,5 +104,5 @@ bool aging_keep(struct connection *connection) {
     set_age(connection, AGE_OLD);
     deadline_set(&connection->deadline, REVIEW_MS);
     return clock_now_ms() < connection->old_since_ms + OLD_MS - RECENT_MS && is_among_last_used(connection) &&
-           has_descriptors_to_spare() && !bans_old_connections(connection->endpoint->backend);
+           has_descriptors_to_spare() && !bans_old_connections(connection);
 }

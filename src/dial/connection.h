@@ -9,9 +9,9 @@
 enum { RECENT_MS = 1000 };
 
 enum age {
-    AGE_RECENT,
+    AGE_RECENT,  /* The backend has answered on it lately, so any request may use it. */
     AGE_NEW,     /* Nothing shows yet that the backend's program has accepted it. */
-    AGE_STALLED, /* It has been new for too long. */
+    AGE_STALLED, /* Still new after DOUBT_MS: the backend may be blocked by another connection. */
     AGE_OLD,     /* The backend may be about to close it. It stays old until a response comes on it. */
 };
 
@@ -24,31 +24,34 @@ struct connection {
     struct endpoint *endpoint;
     enum protocol protocol;
     enum dial_mode mode; /* Of the last dial that joined it. */
-    bool is_shared;      /* Only these are pooled, and only they count toward the backend's health. */
+    bool is_shared;      /* Any client may use it. Only such connections are pooled, or affect health. */
     struct sock *sock;
     struct carrier *carrier;
-    unsigned socks_open; /* More than one while an attempt that failed is closing. */
-    unsigned socket, attempts;
-    struct failure failure; /* The most telling one of its attempts. */
+    unsigned socks_open;       /* More than one while an attempt that failed is closing. */
+    unsigned socket, attempts; /* The index of the endpoint's socket in use, and how many have failed. */
+    struct failure failure;    /* What its waiters are told if no socket connects. */
     struct list waiters;
     uint32_t waiter_count;
     uint64_t connect_ms;
     uint64_t idle_ms; /* Its pool's `backend_idle`, or 0 if that is not set. */
     struct deadline deadline;
 
-    /* aging.c's. */
+    /* Managed by aging.c. */
     enum age age;
     uint64_t old_since_ms;
-    struct deadline doubt; /* Runs while one that is not recent waits for a response. */
+    atomic_uint *stall_count; /* The count that includes it, while it is AGE_STALLED. */
+    struct deadline doubt;    /* Runs while a new or old connection waits for a response. */
 };
 
-/* aging.c */
+/* ---- aging.c ---- */
+
+/* Marks a connection that has just been created as new. */
 void aging_start(struct connection *connection);
 /* Makes it recent. Also called when it closes. */
 void aging_reset(struct connection *connection);
-/* For one that is unused at its deadline. Returns whether it is kept, as an old one with a new deadline. */
+/* Call it when an unused connection's deadline passes. Returns true if it is kept, with a new deadline. */
 bool aging_keep(struct connection *connection);
-/* For an old one that is given a request. If it turns out to be dead, its streams soon fail. */
+/* Call it when an old connection gets a request. If no packet is acknowledged, its streams soon fail. */
 void aging_test(struct connection *connection);
 /* Has every thread close its old connections. */
 void aging_note_shortage(void);

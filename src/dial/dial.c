@@ -19,7 +19,7 @@ static _Thread_local struct list connections;
 static _Thread_local struct {
     struct list line; /* The oldest first. */
     struct task relief;
-    struct deadline next_relief; /* Other threads free descriptors too, and do not say so. */
+    struct deadline next_relief; /* Polls for descriptors that other threads have freed. */
 } starved;
 
 static struct connection *open_connection(struct endpoint *endpoint, enum dial_mode mode, uint64_t connect_ms,
@@ -129,7 +129,8 @@ static struct dial *next_waiter(struct connection *connection) {
     return link ? CONTAINER_OF(link, struct dial, link) : NULL;
 }
 
-/* A shared connection carries on, for the next dial and as news of the backend's health. */
+/* A shared connection goes on connecting: a later dial can use it, and its result feeds the backend's health.
+ */
 void dial_cancel(struct dial *dial) {
     if (!list_is_linked(&dial->link))
         return;
@@ -161,6 +162,8 @@ static bool may_be_pooled(const struct connection *connection) {
     return is_replaceable(first_starved()) && first_starved()->endpoint == connection->endpoint;
 }
 
+/* Call it after any change to an open connection. Closes it, or updates its idle deadline and whether it is
+ * listed as ready. */
 static void shelve(struct connection *connection) {
     struct carrier *carrier = connection->carrier;
     bool is_kept = connection->is_shared ? may_be_pooled(connection) : list_is_linked(&connection->private);
@@ -192,7 +195,7 @@ static struct stream *open_stream(struct dial *dial, struct connection *connecti
 static struct connection *find_pooled(struct dial *dial, struct endpoint *endpoint) {
     LIST_EACH(link, &endpoint_slot(endpoint)->ready) {
         struct connection *connection = CONTAINER_OF(link, struct connection, link);
-        if (connection->age != AGE_OLD || dial->can_repeat(dial))
+        if (connection->age != AGE_OLD || dial->may_use_old(dial))
             return connection;
         if (!connection->carrier->streams)
             close_connection(connection);
@@ -256,7 +259,7 @@ static void become_open(struct connection *connection) {
     if (connection->state != OPEN)
         return;
     if (!connection->carrier->streams || endpoint->tls || connection->protocol == PROTOCOL_HTTP2)
-        aging_reset(connection); /* It has no response to wait for, or its handshake was one. */
+        aging_reset(connection); /* It is unused, or a handshake has shown that it was accepted. */
     shelve(connection);
 }
 
@@ -277,7 +280,8 @@ static void try_next_socket_or_give_up(struct connection *connection) {
         dial->on_failure(dial, &connection->failure);
 }
 
-/* A socket that was not tried, for a shortage here, may be the one that the backend listens on. */
+/* A local shortage stays the reported cause even if the next socket refuses, since the backend may be
+ * listening on the socket that could not be tried. */
 static void fail(struct connection *connection, enum cause cause, const char *detail) {
     if (connection->state != CONNECTING || connection->failure.cause != CAUSE_LOCAL)
         connection->failure = (struct failure){.cause = cause, .detail = detail, .unprocessed = true};
@@ -344,7 +348,7 @@ static void on_connect(void *owner, int error) {
     if (error == EMFILE && connection->waiter_count && connection->mode != DIAL_ALONE) {
         starve(connection);
     } else if ((error == ENETUNREACH || error == EAFNOSUPPORT) && connection->failure.detail) {
-        try_next_socket_or_give_up(connection); /* This family is off here, and the other has said more. */
+        try_next_socket_or_give_up(connection); /* Keeps the other socket's more useful failure. */
     } else if (error) {
         fail(connection, is_local_error(error) ? CAUSE_LOCAL : CAUSE_CONNECT, sock_error_text(sock, error));
     } else if (endpoint->tls && connection->state == CONNECTING) {

@@ -22,19 +22,18 @@ struct private_connections {
 struct dial {
     void (*on_stream)(struct dial *dial, struct stream *stream);
     void (*on_failure)(struct dial *dial, const struct failure *failure);
-    /* For DIAL_POOLED. Whether the request may have an old connection, which the backend may be about to
-     * close. */
-    bool (*can_repeat)(struct dial *dial);
+    /* For DIAL_POOLED. Whether the request may use an old connection, and so may have to be sent again. */
+    bool (*may_use_old)(struct dial *dial);
     struct private_connections *private; /* If set, the connection is one of these or joins them. */
     struct list link;
     struct connection *connection;
-    bool is_old; /* Its stream is on such a connection, and no response has begun. */
+    bool is_old; /* Its stream is on an old connection, and no response has begun. */
 };
 
 /* Returns the stream if a connection is ready. Otherwise returns NULL, and `dial` waits. */
 struct stream *dial_start(struct dial *dial, struct endpoint *endpoint, enum dial_mode mode,
                           const struct timeouts_config *timeouts);
-/* A response has begun on the stream that the dial gave. */
+/* Call it when a response begins on the dial's stream. It shows that the connection works. */
 void dial_note_response(struct dial *dial);
 /* Does nothing to a dial that is not waiting. */
 void dial_cancel(struct dial *dial);
@@ -43,7 +42,7 @@ void dial_cancel(struct dial *dial);
 struct backend *private_connections_last(const struct private_connections *private,
                                          const struct roster *roster);
 bool private_connections_reach(const struct private_connections *private, const struct backend *backend);
-/* Only once the client's streams on them are closed. */
+/* The client's streams on them must be closed first. */
 void private_connections_close(struct private_connections *private);
 
 /* Once on each thread, before its first dial and after its last stream. */

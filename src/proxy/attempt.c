@@ -3,7 +3,10 @@
 enum {
     REFUSED_REDIALS_MAX = 3,
     PIECE_SIZE = 128 * KIB, /* Of a held body, so that a large one is not copied whole into a queue. */
-    /* A client that leaves sooner than this says nothing of the backend. */
+    /* An old connection that a firewall has dropped is noticed within this time. With a shorter response
+     * timeout the request would fail first. */
+    DROP_NOTICED_MS = 2000,
+    /* If the client leaves after waiting this long, the backend counts as late. */
     ABANDONED_FROM_MS = 200,
 };
 
@@ -68,7 +71,8 @@ void attempt_pass(struct attempt *attempt, struct slice data, size_t length) {
 
 static void on_head(void *owner, const struct head *response) {
     struct attempt *attempt = owner;
-    if (attempt->dial.is_old && response->status == 408) { /* Some servers say that as they close. */
+    /* Some servers send a 408 as they close an idle connection. It does not answer this request. */
+    if (attempt->dial.is_old && response->status == 408) {
         attempt_fail(attempt, &(struct failure){.cause = CAUSE_CLOSED, .detail = "the connection timed out"});
         return;
     }
@@ -146,8 +150,9 @@ static void on_dial_failure(struct dial *dial, const struct failure *failure) {
     attempt_fail(CONTAINER_OF(dial, struct attempt, dial), failure);
 }
 
-static bool can_repeat(struct dial *dial) {
-    return exchange_is_repeatable(CONTAINER_OF(dial, struct attempt, dial)->exchange);
+static bool may_use_old(struct dial *dial) {
+    const struct exchange *exchange = CONTAINER_OF(dial, struct attempt, dial)->exchange;
+    return exchange->timeouts->response_ms >= DROP_NOTICED_MS && exchange_is_repeatable(exchange);
 }
 
 static void dial(struct attempt *attempt, enum dial_mode mode) {
@@ -172,13 +177,14 @@ void attempt_start(struct attempt *attempt) {
         attempt->dial.private = private;
     attempt->dial.on_stream = on_dialled;
     attempt->dial.on_failure = on_dial_failure;
-    attempt->dial.can_repeat = can_repeat;
+    attempt->dial.may_use_old = may_use_old;
     dial(attempt, DIAL_POOLED);
 }
 
 /* ---- Failure ---- */
 
-/* A backend may close a connection that it is done with, and a new one keeps the key with its owner. */
+/* A reused connection may fail only because the backend had just closed it. Connecting to the same backend
+ * again, instead of failing over, keeps the key with its owner. */
 static bool should_redial(struct attempt *attempt, const struct failure *failure) {
     bool is_stale = failure->stale || (attempt->dial.is_old && failure->cause == CAUSE_CLOSED);
     return is_stale && exchange_may_repeat(attempt->exchange, failure) &&
@@ -198,7 +204,7 @@ void attempt_fail(struct attempt *attempt, const struct failure *failure) {
     bool is_tunnel = exchange->phase == PHASE_TUNNEL;
     if (attempt->state != ATTEMPT_DONE && !(is_tunnel && failure->cause == CAUSE_CLOSED)) {
         exchange_log_failure(exchange, attempt, "", failure->detail);
-        /* Failed connects have a quicker way of their own to take a backend out. */
+        /* Outlier ejection ignores failed connects, which dial/ reports to health itself. */
         if (failure->cause != CAUSE_LOCAL)
             ticket_note_failure(&attempt->ticket, failure->detail, had_sent && !is_tunnel);
     }

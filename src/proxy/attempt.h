@@ -8,7 +8,7 @@
 struct attempt;
 struct exchange;
 
-/* As for a stream. Each may close the attempt, or finish its exchange. */
+/* These match a stream's events. Each may close the attempt, or finish its exchange. */
 struct attempt_events {
     void (*on_head)(struct attempt *attempt, const struct head *head);
     /* With empty `data`, `length` bytes have been spliced to the client. */
@@ -19,9 +19,9 @@ struct attempt_events {
 };
 
 enum attempt_state {
-    ATTEMPT_QUEUED, /* It has no place yet. */
+    ATTEMPT_QUEUED, /* Its pool has not given it a backend yet. */
     ATTEMPT_CONNECTING,
-    ATTEMPT_SENT, /* Its head, at least. */
+    ATTEMPT_SENT, /* The request's head has been sent, and perhaps its body. */
     ATTEMPT_RESPONDING,
     ATTEMPT_DONE, /* The response is whole, though the request may not be. */
 };
@@ -30,7 +30,7 @@ struct attempt {
     enum attempt_state state;
     struct exchange *exchange;
     const struct attempt_events *events;
-    struct attempt *earlier; /* The next of its exchange's open attempts. */
+    struct attempt *earlier; /* The exchange's next older attempt that is still open. */
     struct ticket ticket;
     struct dial dial;
     struct stream *stream; /* From ATTEMPT_SENT until it fails. */
@@ -38,21 +38,21 @@ struct attempt {
     uint64_t dialled_us, sent_ms;
     size_t drained; /* Bytes of a response that was not wanted. */
     bool congested, sent_all;
-    bool follows;           /* It is not the first of a broadcast. */
+    bool follows;           /* It takes a broadcast to a backend other than the owner. */
     bool is_tried;          /* Its backend is in the exchange's list of those that were tried. */
-    enum retry_kind budget; /* That it is charged to if it fails; RETRY_KINDS for none. */
+    enum retry_kind budget; /* The retry budget that its failure is charged to; RETRY_KINDS for none. */
     unsigned redials;
 };
 
-/* Becomes the exchange's newest. */
+/* The new attempt becomes `exchange->attempt`. */
 struct attempt *attempt_new(struct exchange *exchange, const struct attempt_events *events);
-/* Once its ticket is admitted. No event comes during the call. */
+/* Call it once its ticket is admitted. No event comes during the call. */
 void attempt_start(struct attempt *attempt);
 /* Sends what the body holds beyond the cursor, as far as the backend takes it. */
 void attempt_send_body(struct attempt *attempt);
 /* Sends data that the body need not hold, or counts data that was spliced. The cursor must be at the end. */
 void attempt_pass(struct attempt *attempt, struct slice data, size_t length);
-/* As if its stream had failed. */
+/* Handles `failure` as if its stream had reported it. */
 void attempt_fail(struct attempt *attempt, const struct failure *failure);
 void attempt_close(struct attempt *attempt);
 

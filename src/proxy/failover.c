@@ -33,7 +33,7 @@ static void start(struct attempt *attempt) {
     attempt_start(attempt);
 }
 
-/* Only an exchange with no other attempt ever waits. */
+/* The attempt has left the pool's queue. It is the only one, since an exchange with others never queues. */
 static void on_turn(struct ticket *ticket) {
     struct attempt *attempt = CONTAINER_OF(ticket, struct attempt, ticket);
     if (ticket->endpoint)
@@ -193,7 +193,7 @@ struct answer {
     const char *text;
 };
 
-/* The client is not told the detail, which may say more of the inside than it should know. */
+/* The client is not told the detail, which may reveal internal addresses or software. */
 static struct answer answer_for(const struct attempt *attempt, const struct failure *failure) {
     bool was_connecting = attempt->state == ATTEMPT_CONNECTING;
     if (failure->cause == CAUSE_LOCAL)
