@@ -52,7 +52,8 @@ def test_a_tcp_probe_of_a_mapped_address_has_a_socket_of_its_own(lab):
     where = ("127.0.0.1", lab.port())
     with socket.create_server(where) as server:
         server.settimeout(5)
-        proxy = lab.proxy([{"name": "a", "address": "[::ffff:%s]:%d" % where}], {"health": {"interval": "10ms"}})
+        member = {"name": "a", "address": "[::ffff:%s]:%d" % where}
+        proxy = lab.proxy([member], {"health": {"interval": "10ms"}})
         for _ in range(20):  # A shared socket is reset before it can be accepted.
             server.accept()[0].close()
         assert proxy.members()["a"]["state"] == "up"
