@@ -6,10 +6,7 @@
  * large pieces, one at a time, so that a slow peer on the other side can stop it at once.
  *
  * A send never waits in the kernel, which would give it a thread of its own once the peer has half-closed.
- * When the socket is full, the sock is polled for room first.
- *
- * While many socks are very busy and backends are not instant, a turn waits a moment for a batch, as a
- * network card moderates its interrupts. A turn then does more for each wake-up, and so do the peers. */
+ * When the socket is full, the sock is polled for room first. */
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
@@ -39,15 +36,6 @@ enum {
     /* Newer than the oldest liburing that is supported. */
     FEATURE_BUNDLES = 1 << 14, /* Linux 6.10, which also brought the next. */
     ACCEPT_POLL_FIRST = 1 << 2,
-
-    BATCH_SIZE = 64,
-    BATCH_WAIT_US = 200,
-    /* Batching is on after a window with this many reads, from so many socks that a wait leaves no peer idle,
-     * and with replies so slow that a wait adds little to them. */
-    WINDOW_MS = 16,
-    BUSY_READS = 1000,
-    BUSY_SOCKS = 192,
-    SLOW_REPLY_US = 600,
 };
 
 /* The low bits of a completion's data, whose other bits point to the object. */
@@ -69,12 +57,11 @@ struct ring_sock {
     enum send_step send : 3;
     enum receive_step receive : 2; /* The multishot receive, or the poll that takes its place. */
     bool receive_is_limited : 1;   /* It was submitted with MULTISHOT_LIMIT. */
-    bool is_outbound : 1;          /* A poll for the end of its connect was submitted. */
+    bool awaits_connect : 1;
     bool is_registered : 1;
     uint8_t operations;  /* That the kernel has yet to complete. */
     uint8_t sends;       /* Counted until it is registered. */
     uint8_t small_reads; /* In a row, while it is polled. */
-    uint8_t window;      /* The last in which it was read from. */
 };
 
 _Static_assert(sizeof(struct ring_sock) <= 120, "one byte more costs each idle connection 16");
@@ -102,12 +89,7 @@ static _Thread_local struct {
     char *buffers;
     unsigned buffer_count, multishot_limit;
     int table_size;
-    unsigned sends; /* Submitted in this turn. */
-    struct window {
-        uint64_t number;
-        unsigned reads, socks, replies, reply_ms;
-    } window;
-    bool batching, ran_out_of_buffers, libuv_ready, libuv_watched;
+    bool ran_out_of_buffers, libuv_ready, libuv_watched;
 } state;
 
 static struct io_uring_sqe *next_submission(void) {
@@ -217,13 +199,12 @@ static void start_send(struct ring_sock *self) {
     io_uring_prep_send(sqe, self->sock.fd, bytes.data, bytes.length,
                        sock_send_flags(&self->sock) | MSG_DONTWAIT);
     submit_for(self, sqe, SEND);
-    state.sends++;
 }
 
 static void update_sock(struct sock *sock) {
     struct ring_sock *self = ring_side(sock);
-    if (sock->input == INPUT_CONNECTING && !self->is_outbound) {
-        self->is_outbound = true;
+    if (sock->input == INPUT_CONNECTING && !self->awaits_connect) {
+        self->awaits_connect = true;
         poll_sock(self, POLLOUT, CONNECT);
     }
     if (self->send == SEND_READY && buffer_length(&sock->sending)) {
@@ -241,7 +222,7 @@ static void update_sock(struct sock *sock) {
 static void close_sock(struct sock *sock) {
     struct ring_sock *self = ring_side(sock);
     /* One by one: cancelling by descriptor searches every operation of the ring. */
-    if (sock->input == INPUT_CONNECTING && self->is_outbound)
+    if (sock->input == INPUT_CONNECTING && self->awaits_connect)
         cancel(self, CONNECT);
     if (self->send == SEND_POLLING_HALF_CLOSED)
         half_closed_cancel(sock);
@@ -262,22 +243,9 @@ static void close_sock(struct sock *sock) {
         sock_free(sock);
 }
 
-static void count_read(struct ring_sock *self) {
-    state.window.reads++;
-    /* A new connection does not count, since one client may be making them one after another. */
-    state.window.socks += self->sends && self->window != (uint8_t)state.window.number;
-    self->window = (uint8_t)state.window.number;
-    if (self->is_outbound) {
-        state.window.replies++;
-        state.window.reply_ms += SMALLER((uint32_t)clock_now_ms() - self->sock.sent_at_ms,
-                                         2); /* So a few slow ones do not decide. */
-    }
-}
-
 static void on_receive(struct ring_sock *self, const struct io_uring_cqe *cqe) {
     struct sock *sock = &self->sock;
     unsigned id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
-    count_read(self);
     if (cqe->res == -ENOBUFS)
         state.ran_out_of_buffers = true;
     else if (cqe->res == -EINVAL && self->receive_is_limited)
@@ -416,16 +384,6 @@ static void complete(const struct io_uring_cqe *cqe) {
     }
 }
 
-static void review_batching(void) {
-    uint64_t number = clock_now_ms() / WINDOW_MS;
-    if (number == state.window.number)
-        return;
-    state.batching = number == state.window.number + 1 && state.window.reads >= BUSY_READS &&
-                     state.window.socks >= BUSY_SOCKS &&
-                     state.window.reply_ms * 1000 >= state.window.replies * SLOW_REPLY_US;
-    state.window = (struct window){.number = number};
-}
-
 static void submit_and_wait(void) {
     if (!state.libuv_watched) {
         struct io_uring_sqe *sqe = next_submission();
@@ -440,10 +398,7 @@ static void submit_and_wait(void) {
         wait_ms = SMALLER(wait_ms, (uint64_t)libuv_ms);
         state.libuv_ready = true;
     }
-    review_batching();
-    uring_wait(&state.ring, state.batching ? state.sends + BATCH_SIZE : 1,
-               state.batching && wait_ms ? BATCH_WAIT_US : wait_ms * 1000);
-    state.sends = 0;
+    uring_wait(&state.ring, (int)wait_ms);
     clock_forget();
 }
 

@@ -13,7 +13,7 @@
 
 enum {
     ENTER_NO_IOWAIT = 1 << 7,
-    QUIET_AFTER_US = 10000,
+    QUIET_AFTER_MS = 10,
     LONGEST_SLEEP_MS = 1000, /* The eventfd does not announce work that the kernel left for its next call. */
 };
 
@@ -34,8 +34,8 @@ void uring_wait_close(void) {
 }
 
 /* As io_uring_submit_and_wait_timeout(), which takes no flags. */
-static void enter(struct io_uring *ring, unsigned count, uint64_t limit_us, unsigned flags) {
-    struct __kernel_timespec timeout = {(int64_t)(limit_us / 1000000), (int64_t)(limit_us % 1000000 * 1000)};
+static void enter(struct io_uring *ring, unsigned count, int limit_ms, unsigned flags) {
+    struct __kernel_timespec timeout = {limit_ms / 1000, limit_ms % 1000 * 1000000LL};
     struct io_uring_getevents_arg argument = {.ts = (uintptr_t)&timeout};
     ring->sq.sqe_head = ring->sq.sqe_tail;
     io_uring_smp_store_release(ring->sq.ktail, ring->sq.sqe_tail);
@@ -46,26 +46,25 @@ static void enter(struct io_uring *ring, unsigned count, uint64_t limit_us, unsi
 }
 
 /* Sleeps in poll(). Returns true if the time ran out, and false if the caller must still enter the ring. */
-static bool sleep_outside(struct io_uring *ring, uint64_t limit_us) {
+static bool sleep_outside(struct io_uring *ring, int limit_ms) {
     if (io_uring_register_eventfd(ring, state.wake_fd) != 0)
         return false;
     enter(ring, 0, 0, 0);
     struct pollfd wake = {.fd = state.wake_fd, .events = POLLIN};
-    bool is_woken =
-        io_uring_cq_ready(ring) || poll(&wake, 1, (int)SMALLER(limit_us / 1000, LONGEST_SLEEP_MS)) != 0;
+    bool is_woken = io_uring_cq_ready(ring) || poll(&wake, 1, SMALLER(limit_ms, LONGEST_SLEEP_MS)) != 0;
     io_uring_unregister_eventfd(ring);
     if (is_woken)
         eventfd_read(state.wake_fd, &(eventfd_t){0});
     return !is_woken;
 }
 
-void uring_wait(struct io_uring *ring, unsigned count, uint64_t limit_us) {
+void uring_wait(struct io_uring *ring, int limit_ms) {
     if (state.wake_fd < 0) {
-        enter(ring, count, limit_us, ENTER_NO_IOWAIT);
+        enter(ring, 1, limit_ms, ENTER_NO_IOWAIT);
         return;
     }
-    if (state.is_quiet && limit_us > QUIET_AFTER_US && sleep_outside(ring, limit_us))
+    if (state.is_quiet && limit_ms > QUIET_AFTER_MS && sleep_outside(ring, limit_ms))
         return;
-    enter(ring, count, SMALLER(limit_us, QUIET_AFTER_US), 0);
+    enter(ring, 1, SMALLER(limit_ms, QUIET_AFTER_MS), 0);
     state.is_quiet = !io_uring_cq_ready(ring);
 }

@@ -9,5 +9,5 @@ enum { FEATURE_NO_IOWAIT = 1 << 17 }; /* Linux 6.15, and newer than the oldest l
 /* Returns 0 or an error. */
 int uring_wait_open(const struct io_uring *ring);
 void uring_wait_close(void);
-/* Submits what is queued, and returns when there are `count` completions or the time is up, or sooner. */
-void uring_wait(struct io_uring *ring, unsigned count, uint64_t limit_us);
+/* Submits what is queued, and returns when there is a completion or the time is up, or sooner. */
+void uring_wait(struct io_uring *ring, int limit_ms);
