@@ -174,8 +174,8 @@ def test_an_early_refusal_reaches_a_client_that_is_still_uploading(site, pair, p
     stream = site.client().start("POST", fields={"Content-Length": 30 << 20})
     # HTTP/2 may say "stop sending". An HTTP/1 client like this one reads only once it has sent everything.
     with contextlib.suppress(*[ConnectionError] * ("http2" in pair.client)):
-        for _ in range(120):  # To encrypt it all first would be a pause, which ringway may take for the end.
-            stream.send_data(bytes(1 << 18))
+        for _ in range(30):  # To encrypt it all first would be a pause, which ringway may take for the end.
+            stream.send_data(bytes(1 << 20))
     response = stream.read_response()
     assert (response.status, response.text) == (413, "too large")
 

@@ -197,6 +197,19 @@ def test_term_may_come_while_the_old_process_exits(lab, io):
     assert old.wait(PATIENCE_SECONDS) == 0
 
 
+def test_a_second_term_does_not_cut_the_old_process_short(lab):
+    proxy = start(lab, [lab.backend(echo_tunnel)])
+    tunnel = open_tunnel(proxy.client())
+    old = upgrade(proxy)
+    old.send_signal(signal.SIGTERM)
+    proxy.wait_for_log("shutting down")
+    old.send_signal(signal.SIGTERM)
+    tunnel.send(b"on")
+    assert tunnel.read_exactly(2) == b"on"
+    tunnel.close()
+    assert old.wait(PATIENCE_SECONDS) == 0
+
+
 def test_listeners_come_and_go_as_in_a_reload(lab, io):
     def answers_at(path):
         with socket.socket(socket.AF_UNIX) as client:

@@ -36,6 +36,10 @@ static _Noreturn void exit_now(int status) {
     _exit(status);
 }
 
+static const char *plural_ending(size_t count) {
+    return count == 1 ? "" : "s";
+}
+
 static uint64_t left_of(uint64_t limit_ms, uint64_t since_ms) {
     return limit_ms - SMALLER(limit_ms, clock_now_ms() - since_ms);
 }
@@ -67,9 +71,10 @@ static void hurry(void) {
 }
 
 static void abort_clients(void) {
+    size_t count = workers_totals().connections;
     if (self.state != ABORTED)
-        log_info("the %s timeout passed: closing %zu connections", self.was_ordered ? "shutdown" : "upgrade",
-                 (size_t)workers_totals().connections);
+        log_info("the %s timeout passed: closing %zu connection%s", self.was_ordered ? "shutdown" : "upgrade",
+                 count, plural_ending(count));
     self.state = ABORTED;
     workers_abort();
     upgrade_abort();
@@ -123,7 +128,8 @@ static void begin(void) {
 }
 
 void shutdown_order(void) {
-    if (self.state == CLOSED)
+    /* systemd signals a process that has handed over twice: with the main one, and after that has exited. */
+    if (self.state == CLOSED || (self.was_ordered && upgrade_successor()))
         return;
     if (self.was_ordered) {
         log_info("a second signal came: exiting at once");
@@ -145,8 +151,9 @@ bool shutdown_was_ordered(void) {
 }
 
 void shutdown_after_upgrade(void) {
-    log_info("upgraded: process %d has taken over, and process %d is finishing %zu connections",
-             upgrade_successor(), getpid(), (size_t)workers_totals().connections);
+    size_t count = workers_totals().connections;
+    log_info("upgraded: process %d has taken over, and process %d is finishing %zu connection%s",
+             upgrade_successor(), getpid(), count, plural_ending(count));
     self.state = DRAINING_PATIENTLY;
     self.upgraded_ms = clock_now_ms();
     workers_drain(UINT64_MAX, true);
