@@ -90,11 +90,10 @@ struct backend {
     struct backlog backlog;
 
     alignas(CACHE_LINE) atomic_uint inflight;
-    atomic_uint idle;                /* Requests in flight whose responses have begun and gone quiet. */
-    atomic_uint waiting, queued;     /* Requests in `waiters`, and those of them that wait in the queue. */
-    struct list waiters;             /* Those that wait for it alone, oldest first. Under the line's lock. */
-    atomic_uint failed_connects;     /* In a row, not counting probes. */
-    atomic_uint stalled_connections; /* New ones that have waited long for their first response. */
+    atomic_uint idle;            /* Requests in flight whose responses have begun and gone quiet. */
+    atomic_uint waiting, queued; /* Requests in `waiters`, and those of them that wait in the queue. */
+    struct list waiters;         /* Those that wait for it alone, oldest first. Under the line's lock. */
+    atomic_uint failed_connects; /* In a row, not counting probes. */
     atomic_uint_least64_t bans_old_until_ms; /* Until then, long-unused connections to it are closed. */
     struct backend_counters counters[];      /* For each thread. */
 };
