@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/memory.h"
+#include "base/prefetch.h"
 
 enum { SMALLEST_BLOCK_SHIFT = 6, BLOCK_SHIFTS = 64 };
 
@@ -31,6 +32,8 @@ static inline size_t block_size(size_t wanted) {
 
 static inline void *block_take(size_t size) {
     struct shelf *shelf = &shelves[block_shift(size)];
+    if (shelf->count > 1) /* The block for the next call. */
+        prefetch(shelf->blocks[shelf->count - 2], SMALLER(size, KIB));
     return shelf->count ? shelf->blocks[--shelf->count] : memory_check(malloc(block_size(size)));
 }
 

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/prefetch.h"
 #include "io/driver.h"
 #include "io/half_closed.h"
 #include "io/uring_wait.h"
@@ -371,9 +372,17 @@ static void on_accept(struct accept_slot *slot, int result) {
 
 /* ---- The loop ---- */
 
+static enum operation operation_of(const struct io_uring_cqe *cqe) {
+    return cqe->user_data & OPERATION_BITS;
+}
+
+static void *object_of(const struct io_uring_cqe *cqe) {
+    return (void *)(uintptr_t)(cqe->user_data - operation_of(cqe));
+}
+
 static void complete(const struct io_uring_cqe *cqe) {
-    enum operation operation = cqe->user_data & OPERATION_BITS;
-    void *object = (void *)(uintptr_t)(cqe->user_data - operation);
+    enum operation operation = operation_of(cqe);
+    void *object = object_of(cqe);
     if (operation == WAKE_LIBUV) {
         state.libuv_ready = true;
         state.libuv_watched = false;
@@ -382,6 +391,26 @@ static void complete(const struct io_uring_cqe *cqe) {
     } else if (operation != IGNORE) {
         complete_for_sock(object, operation, cqe);
     }
+}
+
+/* A sock is loaded one completion before its owner, since it holds the pointer to that. */
+static void prefetch_for(const struct io_uring_cqe *next, const struct io_uring_cqe *after_next) {
+    prefetch(object_of(after_next), sizeof(struct ring_sock));
+    if (operation_of(next) == RECEIVE) {
+        prefetch_start(((const struct sock *)object_of(next))->owner);
+        prefetch_start(buffer_at(next->flags >> IORING_CQE_BUFFER_SHIFT));
+    }
+}
+
+static void complete_all(void) {
+    static _Thread_local struct io_uring_cqe *cqes[COMPLETIONS];
+    unsigned count = io_uring_peek_batch_cqe(&state.ring, cqes, COMPLETIONS);
+    for (unsigned i = 0; i < count; i++) {
+        if (i + 2 < count)
+            prefetch_for(cqes[i + 1], cqes[i + 2]);
+        complete(cqes[i]);
+    }
+    io_uring_cq_advance(&state.ring, count);
 }
 
 static void submit_and_wait(void) {
@@ -406,13 +435,7 @@ static void run_loop(void) {
     uv_run(loop_uv(), UV_RUN_NOWAIT);
     while (loop_settle()) {
         submit_and_wait();
-        unsigned head, count = 0;
-        struct io_uring_cqe *cqe;
-        io_uring_for_each_cqe(&state.ring, head, cqe) {
-            complete(cqe);
-            count++;
-        }
-        io_uring_cq_advance(&state.ring, count);
+        complete_all();
         if (state.ran_out_of_buffers)
             circulate_buffers(state.buffer_count * 2);
         if (state.libuv_ready)

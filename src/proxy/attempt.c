@@ -1,3 +1,4 @@
+#include "base/prefetch.h"
 #include "proxy/exchange.h"
 
 enum {
@@ -69,8 +70,18 @@ void attempt_pass(struct attempt *attempt, struct slice data, size_t length) {
 
 /* ---- The backend's stream ---- */
 
+static void prefetch_for_response(const struct attempt *attempt) {
+    const struct exchange *exchange = attempt->exchange;
+    prefetch(exchange, sizeof *exchange);
+    prefetch_start(attempt->dial.connection);
+    prefetch_start(exchange->client);
+    prefetch(exchange->connection, sizeof *exchange->connection);
+    prefetch(exchange->request, sizeof *exchange->request);
+}
+
 static void on_head(void *owner, const struct head *response) {
     struct attempt *attempt = owner;
+    prefetch_for_response(attempt);
     /* Some servers send a 408 as they close an idle connection. It does not answer this request. */
     if (attempt->dial.is_old && response->status == 408) {
         attempt_fail(attempt, &(struct failure){.cause = CAUSE_CLOSED, .detail = "the connection timed out"});

@@ -2,6 +2,7 @@
  * were both whole, and not one byte followed the response. */
 #include "base/deadline.h"
 #include "base/memory.h"
+#include "base/prefetch.h"
 #include "http/carrier.h"
 #include "http/http1/wire.h"
 #include "io/loop.h"
@@ -120,6 +121,7 @@ static size_t on_read(void *owner, struct slice input) {
     self->responded = true;
 
     struct http1_piece piece;
+    prefetch_start(self->wire.stream.owner);
     http1_parse_response(parser, input, self->asked_head, &piece);
     if (piece.kind == HTTP1_FAULT) {
         fail(self, CAUSE_MALFORMED, piece.fault.detail);
