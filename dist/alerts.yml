@@ -60,3 +60,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A certificate of the listener {{ $labels.listener }} has ended, or ends within 14 days"
+      - alert: RingwayPoolCertificateExpires
+        expr: ringway_pool_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The client certificate of pool {{ $labels.pool }} has ended, or ends within 14 days"

@@ -34,6 +34,13 @@ def holding(lab, version, files, *protocols):
     return context
 
 
+def is_closed(client):
+    if not client.http2:
+        return client.wire.ends()
+    client.http2.wait(lambda: client.http2.failure, "the close")
+    return client.http2.goaway == 0
+
+
 def is_served(proxy, **options):
     try:
         return proxy.client(**options).get().status == 200
@@ -98,6 +105,45 @@ def test_a_changed_client_ca_is_taken_up_without_a_reload(lab, issuer, version):
     proxy.wait_for_log("renewed the certificates")
     assert [is_served(proxy, context=holding(lab, version, each.issue()))
             for each in (issuer, successor)] == [False, True]
+
+
+@pytest.mark.parametrize("protocol, alpn", [("http1+tls", "http/1.1"), ("http2+tls", "h2")])
+@pytest.mark.parametrize("change", ["added", "required", "replaced"])
+def test_clients_that_an_earlier_rule_let_in_must_leave(lab, io, issuer, version, protocol, alpn, change):
+    rules = {"added": {}, "required": {"client_ca": issuer.path, "client_certificate": "optional"},
+             "replaced": {"client_ca": issuer.path}}
+    proxy = lab.proxy([lab.backend()], {}, "http1+tls", rules[change], workers=2)
+    other_port = lab.port()
+    proxy.config["listen"].append(lab.listener(other_port, "http1+tls"))
+    proxy.reload()
+    context = holding(lab, version, issuer.issue() if change == "replaced" else None, alpn)
+    bystander = proxy.client(protocol, context=context, port=other_port)
+    busy, idle = (proxy.client(protocol, context=context) for _ in range(2))
+    assert [client.get().status for client in (bystander, busy, idle)] == [200] * 3
+    upload = busy.start("POST")
+    upload.send_data(b"x")
+
+    if change == "replaced":
+        Authority(lab.folder).path.replace(issuer.path)
+    else:
+        proxy.config["listen"][0].update(client_ca=issuer.path, client_certificate="required")
+        proxy.reload()
+    assert is_closed(idle)
+    upload.send_end()
+    assert upload.read_response().status == 200 and is_closed(busy)
+    assert [bystander.get().status for _ in range(2)] == [200] * 2
+
+
+def test_a_reload_or_a_renewal_that_keeps_the_rule_closes_nothing(lab, issuer, version):
+    files = lab.authority.issue()
+    proxy = lab.proxy([lab.backend()], {}, "http1+tls", {"certificates": files, "client_ca": issuer.path})
+    client = proxy.client(context=holding(lab, version, issuer.issue()))
+    assert client.get().status == 200
+    for part, path in lab.authority.issue().items():
+        path.replace(files[part])
+    proxy.wait_for_log("renewed the certificates")
+    proxy.reload()
+    assert [client.get().status for _ in range(3)] == [200] * 3
 
 
 def test_trailers_cannot_forge_the_subject(lab, issuer, version):

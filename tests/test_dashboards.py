@@ -24,6 +24,8 @@ CAUSES = {
                                 "0x15", "1x15"),
     "RingwayCertificateExpires": ('ringway_certificate_expiry_timestamp_seconds{listener=":443"}',
                                   f"{15 * 86400}x15", f"{13 * 86400}x15"),
+    "RingwayPoolCertificateExpires": ('ringway_pool_certificate_expiry_timestamp_seconds{pool="web"}',
+                                      f"{15 * 86400}x15", f"{13 * 86400}x15"),
 }
 
 
@@ -36,8 +38,9 @@ def promtool(lab, verb, document):
 
 def test_every_metric_that_is_named_exists(lab):
     path = lab.folder / "members.toml"
-    path.write_text(to_toml({"backends": lab.backends(1)}))
-    proxy = lab.proxy(None, {"discovery": {"type": "file", "path": path}}, "http1+tls")
+    path.write_text(to_toml({"backends": lab.backends(1, protocol="http1+tls")}))
+    tls = {"ca": lab.authority.path, **lab.authority.issue()}
+    proxy = lab.proxy(None, {"discovery": {"type": "file", "path": path}, "tls": tls}, "http1+tls")
     proxy.wait_for_state("a", "up")
     metrics = proxy.admin("/metrics").text.replace(f'"127.0.0.1:{proxy.port}"', '":443"')
     named = set(re.findall(r"ringway_\w+", RULES.read_text() + DASHBOARD.read_text()))

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import ssl
+import time
 from pathlib import Path
 
 import pytest
@@ -134,16 +135,20 @@ def test_a_key_may_come_from_a_pipe(lab):
 
 
 def test_a_listener_and_a_pool_renew_after_a_reload_and_fail_no_request(lab, io):
-    files, mine = lab.authority.issue(), lab.authority.issue("first")
+    files, mine = lab.authority.issue(), lab.authority.issue("first", days=20)
     backend = lab.backend(protocol="http1+tls", client_authority=lab.authority)
     proxy = lab.proxy([backend], {"tls": {"ca": lab.authority.path, **mine}}, "http1+tls",
                       {"certificates": files}, workers=2)
 
     def renew(name):
         for old in files, mine:
-            for part, path in lab.authority.issue(common_name=name).items():
+            for part, path in lab.authority.issue(common_name=name, days=90).items():
                 path.replace(old[part])
 
+    def days_left():
+        return round((proxy.metric("pool_certificate_expiry_timestamp_seconds") - time.time()) / 86400)
+
+    assert days_left() == 20
     with Load(proxy, reconnect=True) as load:
         load.wait_for(10)
         renew("second")
@@ -152,7 +157,7 @@ def test_a_listener_and_a_pool_renew_after_a_reload_and_fail_no_request(lab, io)
         proxy.wait_for_log("renewed the certificates of pool web")
         load.wait_for(10)
     assert load.statuses == {200} and presented(proxy) == "third"
-    assert backend.requests[-1].wire.tls.getpeercert()["subject"][0][0][1] == "third"
+    assert backend.requests[-1].wire.tls.getpeercert()["subject"][0][0][1] == "third" and days_left() == 90
     assert proxy.status()["config"]["generation"] == 2 and not proxy.log_lines("is down")
 
 

@@ -11,7 +11,8 @@ struct admin_pool {
     struct pool *pool;
     struct roster *roster;
     struct discovery_status discovery;
-    const char *failing_open; /* Static text, or NULL. */
+    const char *failing_open;   /* Static text, or NULL. */
+    int64_t certificate_expiry; /* Of its client certificate, in seconds since 1970; or 0. */
 };
 
 /* The server as it is now. What it points to is valid until the loop next runs. */

@@ -96,6 +96,11 @@ static void write_milliseconds(const struct series *series, const void *value) {
     add_plain(series, (double)*(const uint64_t *)value / 1000);
 }
 
+static void write_date_if_any(const struct series *series, const void *value) {
+    if (*(const int64_t *)value > 0)
+        add_plain(series, (double)*(const int64_t *)value);
+}
+
 static void write_no_fault(const struct series *series, const void *value) {
     add_plain(series, *(const char *const *)value == NULL);
 }
@@ -249,6 +254,8 @@ static const struct family families[] = {
      write_count, OF_POOL(rescued)},
     {"ringway_pool_failing_open", "gauge", "Whether backends that are known to be bad get requests.",
      write_fault, OF_POOL(failing_open)},
+    {"ringway_pool_certificate_expiry_timestamp_seconds", "gauge", "When the pool's client certificate ends.",
+     write_date_if_any, OF_POOL(certificate_expiry)},
     {"ringway_pool_own_responses_total", "counter", "Responses that ringway made in place of a backend's.",
      write_classes, OF_POOL(own_responses)},
     {"ringway_pool_inflight_requests", "gauge", "Requests in flight.", write_count, OF_POOL(inflight)},

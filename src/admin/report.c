@@ -135,6 +135,7 @@ static void note_pool(struct report *report, struct pool_report *noted, const st
     noted->roster = roster_hold(pool->roster);
     noted->places_prompts = pool->roster->prefix_memory;
     noted->failing_open = pool->failing_open;
+    noted->certificate_expiry = pool->certificate_expiry;
     note_counters(noted, pool->pool->slots);
     note_hot_keys(noted, pool);
     note_backends(report, noted, pool);

@@ -47,6 +47,7 @@ struct pool_report {
     uint64_t inflight, tunnels, requests, spilled, retried, keyless;
     uint64_t rescued, retries_denied, spread, waiting, queue_refusals;
     const char *failing_open;
+    int64_t certificate_expiry;
     bool places_prompts;
     uint64_t own_responses[STATUS_CLASSES];
     struct histogram_report first_byte, duration, wait;

@@ -17,12 +17,13 @@ static void on_deadline(struct deadline *deadline) {
         protocol_of(client)->on_deadline(client);
 }
 
-static uint64_t wait_ms(const struct service *service, uint64_t usual_ms) {
-    return service->draining ? SMALLER(usual_ms, service->drain_idle_ms) : usual_ms;
+static uint64_t wait_ms(const struct client *client, uint64_t usual_ms) {
+    return client->draining ? SMALLER(usual_ms, client->service->drain_idle_ms) : usual_ms;
 }
 
 void service_init(struct service *service) {
     list_init(&service->clients);
+    service->drain_idle_ms = DRAIN_IDLE_MS;
 }
 
 void service_accept(struct service *service, int fd, const struct ip *peer, struct tls_context *tls,
@@ -35,18 +36,30 @@ void service_accept(struct service *service, int fd, const struct ip *peer, stru
         .ip = *peer,
         .state = tls_context_hold(tls),
         .expects_proxy_header = proxy_protocol,
+        .draining = service->draining,
     };
     list_append(&service->clients, &client->link);
-    deadline_set(&client->deadline, wait_ms(service, service->request_head_ms));
+    deadline_set(&client->deadline, wait_ms(client, service->request_head_ms));
+}
+
+static void drain(struct client *client) {
+    client->draining = true;
+    if (!sock_is_closed(client->sock) && protocol_of(client)->drain)
+        protocol_of(client)->drain(client);
 }
 
 void service_drain(struct service *service, uint64_t idle_ms) {
     service->drain_idle_ms = idle_ms;
     service->draining = true;
+    LIST_EACH(link, &service->clients)
+        drain(CONTAINER_OF(link, struct client, link));
+}
+
+void service_drain_port(struct service *service, uint16_t port) {
     LIST_EACH(link, &service->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (!sock_is_closed(client->sock) && protocol_of(client)->drain)
-            protocol_of(client)->drain(client);
+        if (!client->draining && client_local_port(client) == port)
+            drain(client);
     }
 }
 
@@ -72,8 +85,7 @@ void client_switch(struct client *client, const struct client_protocol *protocol
 }
 
 void client_await_request(struct client *client) {
-    const struct service *service = client->service;
-    deadline_set(&client->deadline, wait_ms(service, service->client_idle_ms));
+    deadline_set(&client->deadline, wait_ms(client, client->service->client_idle_ms));
 }
 
 bool client_is_still_reading(struct client *client) {

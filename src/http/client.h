@@ -28,6 +28,8 @@ void service_accept(struct service *service, int fd, const struct ip *peer, stru
 /* Has every client finish its requests and leave. Idle ones get at most `idle_ms` to send one more. It may be
  * called again, with less. */
 void service_drain(struct service *service, uint64_t idle_ms);
+/* The same for the clients that are now connected to one local port, or with 0 to a Unix socket. */
+void service_drain_port(struct service *service, uint16_t port);
 /* Fails every request, and closes every client. */
 void service_abort(struct service *service);
 
@@ -69,6 +71,7 @@ struct client {
     struct client_attachment *attachment; /* The service's, or NULL. */
     uint32_t dismissed_at_ms;             /* The low bits of the clock. */
     bool expects_proxy_header, has_sent_request, lingers;
+    bool draining; /* It is to finish its requests and leave. */
 };
 
 enum { DRAIN_IDLE_MS = 1000 };

@@ -48,12 +48,7 @@ static struct admin_view view(void) {
 
 static int64_t certificate_expiry(size_t listener) {
     const struct settings *settings = publisher_settings();
-    struct tls_context *context =
-        listener < settings->entrance_count ? settings->entrances[listener].tls : NULL;
-    context = context ? tls_context_hold_latest(context) : NULL;
-    int64_t expiry = context ? tls_context_expiry(context) : 0;
-    tls_context_release(context);
-    return expiry;
+    return listener < settings->entrance_count ? tls_context_expiry(settings->entrances[listener].tls) : 0;
 }
 
 static void on_accept(struct ports *ports, const struct entrance *entrance, int fd, const struct ip *peer) {

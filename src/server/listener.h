@@ -10,7 +10,8 @@ struct listener {
     refcount references;
     struct address address;
     int fd;
-    bool inherited; /* The service manager keeps it open, and its backlog goes to the next process. */
+    bool inherited;       /* The service manager keeps it open, and its backlog goes to the next process. */
+    uint64_t client_rule; /* The tls_context_client_rule() that its clients have passed. For renewal.c. */
 };
 
 /* Uses the socket that was passed for this address if there is one, and otherwise binds. Returns NULL with

@@ -231,8 +231,12 @@ const struct settings *publisher_settings(void) {
 
 struct admin_pool publisher_pool(size_t index) {
     const struct keeper *keeper = self.live.keepers[index];
-    return (struct admin_pool){pool_config(&self.live, index), keeper->pool, keeper->roster,
-                               membership_status(keeper->membership), monitor_failing_open(keeper->monitor)};
+    return (struct admin_pool){pool_config(&self.live, index),
+                               keeper->pool,
+                               keeper->roster,
+                               membership_status(keeper->membership),
+                               monitor_failing_open(keeper->monitor),
+                               tls_context_expiry(self.live.settings->pool_tls[index])};
 }
 
 json_t *publisher_record_pools(struct handover *handover) {

@@ -4,6 +4,7 @@
 #include "io/loop.h"
 #include "server/publisher.h"
 #include "server/reload.h"
+#include "server/worker.h"
 #include "tls/ticket_keys.h"
 
 enum {
@@ -92,6 +93,21 @@ static void give_to_pool(struct renewable *renewable) {
     publisher_rebuild(index);
 }
 
+/* A client is verified only when it connects. So when the rule changes, those that were let in before must
+ * connect again. */
+static void enforce_client_rules(void) {
+    const struct settings *settings = publisher_settings();
+    for (size_t i = 0; i < settings->entrance_count; i++) {
+        struct listener *listener = settings->entrances[i].listener;
+        uint64_t rule = tls_context_client_rule(settings->entrances[i].tls);
+        if (rule && rule != listener->client_rule && reload_history()->generation > 0)
+            workers_drain_port(listener->address.port);
+        listener->client_rule = rule;
+    }
+}
+
+static void list_renewables(void);
+
 static void on_looked(uv_work_t *work, int status) {
     bool may_publish = !self.is_outdated && !self.is_stopped && !publisher_is_busy(), is_changing = false;
     for (struct renewable *renewable = self.renewables; renewable < self.renewables + self.count;
@@ -100,10 +116,12 @@ static void on_looked(uv_work_t *work, int status) {
             give_to_pool(renewable);
         is_changing |= renewable->seen != renewable->tried || (renewable->pool && renewable->context);
     }
+    if (may_publish)
+        enforce_client_rules();
     self.is_looking = false;
     deadline_set(&self.next_look, is_changing ? SETTLE_MS : LOOK_MS);
     if (self.is_outdated)
-        renewal_follow();
+        list_renewables();
 }
 
 static void start_look(struct deadline *deadline) {
@@ -117,7 +135,7 @@ static void add_renewable(struct renewable renewable, const struct tls_context *
     self.renewables[self.count++] = renewable;
 }
 
-void renewal_follow(void) {
+static void list_renewables(void) {
     self.is_outdated = self.is_looking;
     if (self.is_looking || self.is_stopped)
         return;
@@ -139,6 +157,12 @@ void renewal_follow(void) {
     ticket_keys_rotate(clock_now_ms());
     if (self.count)
         deadline_set(&self.next_look, LOOK_MS);
+}
+
+void renewal_follow(void) {
+    if (!self.is_stopped)
+        enforce_client_rules();
+    list_renewables();
 }
 
 bool renewal_stop(void) {

@@ -170,6 +170,24 @@ void workers_drain(uint64_t idle_ms, bool has_successor) {
     order_all(drain, NULL, NULL);
 }
 
+struct port_drain {
+    struct task task;
+    uint16_t port;
+};
+
+static void drain_port(struct task *task) {
+    service_drain_port(&this_worker()->proxy.service, ((struct port_drain *)task)->port);
+    free(task);
+}
+
+void workers_drain_port(uint16_t port) {
+    for (unsigned i = 0; i < workers.count; i++) {
+        struct port_drain *order = memory_new(1, sizeof *order);
+        *order = (struct port_drain){{.run = drain_port}, port};
+        mailbox_post(&workers.all[i].mailbox, &order->task);
+    }
+}
+
 bool workers_are_accepting(void) {
     for (unsigned i = 0; i < workers.count; i++)
         if (!workers.all[i].draining || workers.all[i].ports.count)

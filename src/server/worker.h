@@ -33,6 +33,8 @@ void workers_apply(const struct snapshot *snapshot, struct task *done);
 
 /* Stops accepting, and has clients finish and leave. Idle ones get at most `idle_ms` for one more request. */
 void workers_drain(uint64_t idle_ms, bool has_successor);
+/* Has the clients that are now connected to that port finish and leave. 0 stands for Unix sockets. */
+void workers_drain_port(uint16_t port);
 /* False once a drain has closed every port. */
 bool workers_are_accepting(void);
 /* Cuts off the clients that are left. */

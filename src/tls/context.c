@@ -33,7 +33,7 @@ struct tls_context {
     struct served_name *names; /* Sorted. */
     size_t name_count;
     struct trust *trust; /* The roots that peers are verified against, or NULL. */
-    uint64_t digest, files_digest;
+    uint64_t digest, files_digest, client_rule;
     int64_t expiry;
     struct tls_context *renewed; /* Under `renewal_lock`. */
 };
@@ -215,6 +215,7 @@ static bool verify_clients(struct tls_context *context, const struct listener_co
     if (!issuers)
         return refuse_file(where, "client_ca", listener->client_ca);
     bool is_required = listener->client_certificate == CERTIFICATE_REQUIRED;
+    context->client_rule = trust_digest(context->trust) + is_required;
     for (const struct site *site = context->sites; site < context->sites + context->site_count; site++) {
         SSL_CTX_set_verify(site->ssl, SSL_VERIFY_PEER | (is_required ? SSL_VERIFY_FAIL_IF_NO_PEER_CERT : 0),
                            NULL);
@@ -345,13 +346,23 @@ void tls_context_renew(struct tls_context *context, struct tls_context *renewed)
 
 struct tls_context *tls_context_hold_latest(struct tls_context *context) {
     pthread_mutex_lock(&renewal_lock);
-    struct tls_context *latest = tls_context_hold(context->renewed ? context->renewed : context);
+    struct tls_context *latest = tls_context_hold(context && context->renewed ? context->renewed : context);
     pthread_mutex_unlock(&renewal_lock);
     return latest;
 }
 
-int64_t tls_context_expiry(const struct tls_context *context) {
-    return context->expiry;
+int64_t tls_context_expiry(struct tls_context *context) {
+    struct tls_context *latest = tls_context_hold_latest(context);
+    int64_t expiry = latest ? latest->expiry : 0;
+    tls_context_release(latest);
+    return expiry;
+}
+
+uint64_t tls_context_client_rule(struct tls_context *context) {
+    struct tls_context *latest = tls_context_hold_latest(context);
+    uint64_t rule = latest ? latest->client_rule : 0;
+    tls_context_release(latest);
+    return rule;
 }
 
 /* ---- Sharing ---- */

@@ -23,12 +23,15 @@ uint64_t tls_backend_files_digest(const struct tls_config *tls);
 uint64_t tls_context_files_digest(const struct tls_context *context);
 /* New connections that name `context` get `renewed` from now on. Takes over that reference. */
 void tls_context_renew(struct tls_context *context, struct tls_context *renewed);
+
+/* The next five take NULL, which stands for plain TCP. */
+
 /* Holds what it was last renewed by, or else itself. */
 struct tls_context *tls_context_hold_latest(struct tls_context *context);
-/* When the first of its certificates ends, in seconds since 1970; 0 if it has none. */
-int64_t tls_context_expiry(const struct tls_context *context);
-
-/* Both take NULL, which stands for plain TCP. */
+/* When the first of its latest certificates ends, in seconds since 1970; 0 if it has none. */
+int64_t tls_context_expiry(struct tls_context *context);
+/* A digest of its latest `client_ca` and `client_certificate`; 0 if it does not verify clients. */
+uint64_t tls_context_client_rule(struct tls_context *context);
 struct tls_context *tls_context_hold(struct tls_context *context);
 void tls_context_release(struct tls_context *context);
 

@@ -39,7 +39,7 @@ static void send_head(struct stream *stream, const struct head *head) {
         return;
     /* After a refusal the rest of an upload is not wanted, and a client that awaits a 100 never sends it. */
     request->turned_down = head_stops_upload(head) && !is_whole(request);
-    if (client->service->draining || request->turned_down)
+    if (client->draining || request->turned_down)
         request->recipient.keep_alive = false;
     wire_set_framing(&request->wire,
                      http1_write_response(sock_queue(client->sock), head, &request->recipient));

@@ -157,6 +157,6 @@ void http2_serve(struct client *client) {
     self->last_call.on_expiry = on_last_call;
     http2_connection_open(&self->connection, &side, client->sock);
     client_switch(client, &protocol);
-    if (client->service->draining)
+    if (client->draining)
         drain(client);
 }
