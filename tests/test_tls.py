@@ -145,6 +145,9 @@ def test_a_listener_and_a_pool_renew_after_a_reload_and_fail_no_request(lab, io)
             for part, path in lab.authority.issue(common_name=name, days=90).items():
                 path.replace(old[part])
 
+    def shown_to_backend():
+        return backend.requests[-1].wire.tls.getpeercert()["subject"][0][0][1]
+
     def days_left():
         return round((proxy.metric("pool_certificate_expiry_timestamp_seconds") - time.time()) / 86400)
 
@@ -154,10 +157,9 @@ def test_a_listener_and_a_pool_renew_after_a_reload_and_fail_no_request(lab, io)
         renew("second")
         proxy.reload()
         renew("third")
-        proxy.wait_for_log("renewed the certificates of pool web")
+        wait_until(lambda: presented(proxy) == shown_to_backend() == "third", "the last certificates")
         load.wait_for(10)
-    assert load.statuses == {200} and presented(proxy) == "third"
-    assert backend.requests[-1].wire.tls.getpeercert()["subject"][0][0][1] == "third" and days_left() == 90
+    assert load.statuses == {200} and shown_to_backend() == "third" and days_left() == 90
     assert proxy.status()["config"]["generation"] == 2 and not proxy.log_lines("is down")
 
 
