@@ -28,8 +28,6 @@ static struct {
     int descriptor_ceiling, start_error;
     uv_sem_t started;
     struct mailbox *control;
-    atomic_uint_least64_t drain_idle_ms;
-    atomic_bool has_successor;
     alignas(CACHE_LINE) atomic_size_t connections;
 } workers;
 
@@ -100,9 +98,15 @@ static void on_client_closed(struct service *service) {
 
 /* One function, to be run on every worker. */
 struct order {
-    void (*run)(struct worker *worker, const struct snapshot *snapshot);
+    void (*run)(struct worker *worker, const struct order *order);
+    struct task *done; /* Posted to the control thread when all have run it, or NULL. */
+
+    /* What the function needs. */
     const struct snapshot *snapshot;
-    struct task *done;
+    uint64_t idle_ms;
+    bool has_successor;
+    uint16_t port;
+
     refcount pending;
     struct order_copy {
         struct task task;
@@ -112,7 +116,7 @@ struct order {
 
 static void obey(struct task *task) {
     struct order *order = ((struct order_copy *)task)->order;
-    order->run(this_worker(), order->snapshot);
+    order->run(this_worker(), order);
     if (!refcount_lower(&order->pending))
         return;
     if (order->done)
@@ -120,72 +124,63 @@ static void obey(struct task *task) {
     free(order);
 }
 
-static void order_all(void (*run)(struct worker *, const struct snapshot *), const struct snapshot *snapshot,
-                      struct task *done) {
+static void order_all(const struct order *wanted) {
     struct order *order = memory_new(1, sizeof *order + workers.count * sizeof *order->copies);
-    *order = (struct order){run, snapshot, done, workers.count};
+    *order = *wanted;
+    order->pending = workers.count;
     for (unsigned i = 0; i < workers.count; i++) {
         order->copies[i] = (struct order_copy){{.run = obey}, order};
         mailbox_post(&workers.all[i].mailbox, &order->copies[i].task);
     }
 }
 
-static void use_rosters(struct worker *worker, const struct snapshot *snapshot) {
+static void use_rosters(struct worker *worker, const struct order *order) {
+    const struct snapshot *snapshot = order->snapshot;
     for (size_t i = 0; i < snapshot->settings->config->pools.count; i++)
         if (snapshot->rosters[i])
             proxy_use_roster(snapshot->settings->routing->pools[i], snapshot->rosters[i]);
 }
 
-static void configure(struct worker *worker, const struct snapshot *snapshot) {
-    use_rosters(worker, snapshot);
+static void configure(struct worker *worker, const struct order *order) {
+    const struct snapshot *snapshot = order->snapshot;
+    use_rosters(worker, order);
     proxy_configure(&worker->proxy, snapshot->settings->routing, snapshot->access_log);
     worker->max_connections = snapshot->max_connections;
 }
 
-static void open_ports(struct worker *worker, const struct snapshot *snapshot) {
+static void open_ports(struct worker *worker, const struct order *order) {
+    const struct snapshot *snapshot = order->snapshot;
     if (!worker->draining)
         ports_update(&worker->ports, snapshot->settings->entrances, snapshot->settings->entrance_count);
 }
 
 void workers_apply(const struct snapshot *snapshot, struct task *done) {
     if (!snapshot->has_new_settings) {
-        order_all(use_rosters, snapshot, done);
+        order_all(&(struct order){use_rosters, .done = done, .snapshot = snapshot});
         return;
     }
     /* Each worker has the first order in its mailbox before any can hand it a client from a new port. */
-    order_all(configure, snapshot, NULL);
-    order_all(open_ports, snapshot, done);
+    order_all(&(struct order){configure, .snapshot = snapshot});
+    order_all(&(struct order){open_ports, .done = done, .snapshot = snapshot});
 }
 
-static void drain(struct worker *worker, const struct snapshot *unused) {
-    worker->ports.has_successor = workers.has_successor;
+static void drain(struct worker *worker, const struct order *order) {
+    worker->ports.has_successor = order->has_successor;
     ports_update(&worker->ports, NULL, 0);
-    service_drain(&worker->proxy.service, workers.drain_idle_ms);
+    service_drain(&worker->proxy.service, order->idle_ms);
     worker->draining = true;
 }
 
 void workers_drain(uint64_t idle_ms, bool has_successor) {
-    workers.drain_idle_ms = idle_ms;
-    workers.has_successor = has_successor;
-    order_all(drain, NULL, NULL);
+    order_all(&(struct order){drain, .idle_ms = idle_ms, .has_successor = has_successor});
 }
 
-struct port_drain {
-    struct task task;
-    uint16_t port;
-};
-
-static void drain_port(struct task *task) {
-    service_drain_port(&this_worker()->proxy.service, ((struct port_drain *)task)->port);
-    free(task);
+static void drain_port(struct worker *worker, const struct order *order) {
+    service_drain_port(&worker->proxy.service, order->port);
 }
 
 void workers_drain_port(uint16_t port) {
-    for (unsigned i = 0; i < workers.count; i++) {
-        struct port_drain *order = memory_new(1, sizeof *order);
-        *order = (struct port_drain){{.run = drain_port}, port};
-        mailbox_post(&workers.all[i].mailbox, &order->task);
-    }
+    order_all(&(struct order){drain_port, .port = port});
 }
 
 bool workers_are_accepting(void) {
@@ -195,17 +190,17 @@ bool workers_are_accepting(void) {
     return false;
 }
 
-static void abort_clients(struct worker *worker, const struct snapshot *unused) {
+static void abort_clients(struct worker *worker, const struct order *order) {
     service_abort(&worker->proxy.service);
 }
 
 void workers_abort(void) {
-    order_all(abort_clients, NULL, NULL);
+    order_all(&(struct order){abort_clients});
 }
 
 /* ---- The threads ---- */
 
-static void stop(struct worker *worker, const struct snapshot *unused) {
+static void stop(struct worker *worker, const struct order *order) {
     proxy_close(&worker->proxy);
     dial_close_thread();
     loop_stop();
@@ -277,7 +272,7 @@ bool workers_join(uint64_t wait_ms) {
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec += (time_t)(wait_ms / 1000 + 1);
     if (workers.count)
-        order_all(stop, NULL, NULL);
+        order_all(&(struct order){stop});
     for (unsigned i = 0; i < workers.count; i++)
         if (pthread_timedjoin_np(workers.all[i].thread, NULL, &limit) != 0)
             return false;
